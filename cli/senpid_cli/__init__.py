@@ -1,0 +1,1 @@
+"""The `senpid` command: click commands and their output."""

@@ -1,0 +1,1 @@
+"""The app-server wire format. Nothing here does I/O."""

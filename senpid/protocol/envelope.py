@@ -1,0 +1,79 @@
+"""JSON-RPC envelopes, without the `jsonrpc` member. Payloads stay undecoded until they are needed."""
+
+import time
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from senpid.protocol.errors import INVALID_REQUEST, PARSE_ERROR, RpcError
+
+RequestId = int | str
+Json = dict[str, Any]
+Frame = bytes | bytearray
+
+
+class Envelope(msgspec.Struct, gc=False):
+    """A request has `method` and `id`, a notification `method` alone, a reply `id` alone.
+
+    An absent payload is empty, and so false.
+    """
+
+    id: RequestId | None = None
+    method: str | None = None
+    params: Raw = Raw()
+    result: Raw = Raw()
+    error: Raw = Raw()
+
+
+encode = msgspec.json.Encoder().encode
+_decode_envelope = msgspec.json.Decoder(Envelope).decode
+_decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_any = msgspec.json.Decoder().decode
+
+# Everything that msgspec raises for input that it cannot read.
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+def parse(frame: Frame) -> Envelope:
+    """Read one frame. Raises the RpcError to send back, with a null id, if it is no envelope."""
+    try:
+        return _decode_envelope(frame)
+    except msgspec.ValidationError as error:
+        raise RpcError(INVALID_REQUEST, f"Invalid request: {error}") from None
+    except RecursionError:
+        raise RpcError(PARSE_ERROR, "Parse error: JSON is nested too deeply") from None
+    except UNREADABLE as error:
+        raise RpcError(PARSE_ERROR, f"Parse error: {error}") from None
+
+
+def members(payload: Raw) -> Json:
+    """A payload as a dict; empty if it is absent or no JSON object."""
+    try:
+        value = _decode_any(payload) if payload else None
+    except UNREADABLE:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def amended(frame: Frame | Raw, **changes: object) -> bytes:
+    """A JSON object with some members replaced, and all others as they came."""
+    return encode(_decode_members(frame) | changes)
+
+
+def request(request_id: RequestId, method: str, params: object = None) -> bytes:
+    head = {"id": request_id, "method": method}
+    return encode(head if params is None else head | {"params": params})
+
+
+def notification(method: str, params: object = None) -> bytes:
+    head = {"method": method} if params is None else {"method": method, "params": params}
+    return encode(head | {"emittedAtMs": time.time_ns() // 1_000_000})
+
+
+def reply(request_id: RequestId, result: object) -> bytes:
+    return encode({"id": request_id, "result": result})
+
+
+def error_reply(request_id: RequestId | None, error: RpcError) -> bytes:
+    return encode({"id": request_id, "error": error.to_wire()})
