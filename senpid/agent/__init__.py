@@ -1,0 +1,1 @@
+"""The agent: a model, its tools and their sandbox. It knows nothing of the wire."""

@@ -1,0 +1,63 @@
+"""The `[model]` and `[mcp_servers]` tables of the config, which the built-in app-server reads."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+_Url = Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*$")]
+_Seconds = Annotated[float, Meta(gt=0)]
+
+
+class ModelConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """The user's model. A turn needs `name` and `base_url`."""
+
+    name: str | None = None
+    base_url: _Url | None = None
+    api: Literal["chat", "responses"] = "chat"
+    api_key_env: str | None = None
+    api_key_file: str | None = None
+    context_window: Annotated[int, Meta(ge=1024)] | None = None
+    effort: str | None = None
+    max_retries: Annotated[int, Meta(ge=0, le=20)] = 4
+    idle_timeout_sec: _Seconds = 600.0
+
+    def __post_init__(self) -> None:
+        if self.api_key_env and self.api_key_file:
+            raise ValueError("set api_key_env or api_key_file, not both")
+        if self.base_url and "@" in self.base_url.split("/")[2]:
+            raise ValueError("base_url must hold no user or password; use api_key_env or api_key_file")
+
+
+class McpServerConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """One MCP server: a `command` that speaks on stdio, or a streamable HTTP `url`."""
+
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    cwd: str | None = None
+    env: dict[str, str] = {}
+    env_vars: tuple[str, ...] = ()
+    url: _Url | None = None
+    bearer_token_env_var: str | None = None
+    http_headers: dict[str, str] = {}
+    enabled: bool = True
+    enabled_tools: tuple[str, ...] | None = None
+    disabled_tools: tuple[str, ...] = ()
+    startup_timeout_sec: _Seconds = 30.0
+    tool_timeout_sec: _Seconds = 120.0
+
+    def __post_init__(self) -> None:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("set either command or url")
+        if self.url and (self.args or self.cwd or self.env or self.env_vars):
+            raise ValueError("args, cwd, env and env_vars go with command, not with url")
+        if self.command and (self.bearer_token_env_var or self.http_headers):
+            raise ValueError("bearer_token_env_var and http_headers go with url, not with command")
+
+
+def secret_variables(model: ModelConfig, mcp_servers: Mapping[str, McpServerConfig]) -> set[str]:
+    """The environment variables that the config names, which the built-in app-server must be given."""
+    names = {model.api_key_env}
+    for server in mcp_servers.values():
+        names |= {server.bearer_token_env_var, *server.env_vars}
+    return {name for name in names if name}
