@@ -1,0 +1,106 @@
+"""The config file."""
+
+import re
+import typing
+from pathlib import Path
+
+import msgspec
+
+from senpid.errors import ConfigError
+from senpid.instance.agent_config import McpServerConfig, ModelConfig
+from senpid.instance.files import read_text
+
+
+class InstanceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """An `[instances.NAME]` table, or the flags of `start`. None means that it says nothing."""
+
+    backend: str | None = None
+    command: list[str] | None = None
+    listen: list[str] | None = None
+    ws_auth: str | None = None
+    idle_timeout: str | None = None
+    hang_timeout: str | None = None
+    start_timeout: str | None = None
+    env: dict[str, str] | None = None
+    pass_env: list[str] | None = None
+    env_file: str | None = None
+
+
+class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    instances: dict[str, InstanceConfig] = {}
+    model: ModelConfig = msgspec.field(default_factory=ModelConfig)
+    mcp_servers: dict[str, McpServerConfig] = {}
+
+
+def load_config(path: Path) -> Config:
+    """The config in that file; the defaults if there is no file."""
+    if not path.exists():
+        return Config()
+    import tomllib
+
+    text = read_text(path, "config file")
+    try:
+        tables = tomllib.loads(text)
+    except RecursionError:
+        raise ConfigError(f"{path}: not valid TOML: it is nested too deeply") from None
+    except ValueError as error:
+        raise ConfigError(f"{path}: not valid TOML: {error}") from None
+    try:
+        return msgspec.convert(tables, Config)
+    except msgspec.ValidationError as error:
+        keys, fault = _find_fault(tables, Config) or ([], str(error))
+        raise ConfigError(f"{path}{_line_of(keys, text)}: {'.'.join(keys)!r}: {fault}") from None
+
+
+def _find_fault(value: object, expected: object) -> tuple[list[str], str] | None:
+    """The keys that lead to the first bad value, and what is wrong. msgspec leaves out table names."""
+    try:
+        msgspec.convert(value, expected)
+    except msgspec.ValidationError as error:
+        fault = _in_toml_words(str(error))
+    else:
+        return None
+    if not isinstance(value, dict):
+        return [], fault
+    if typing.get_origin(expected) is dict:
+        types = dict.fromkeys(value, typing.get_args(expected)[1])
+    elif isinstance(expected, type) and issubclass(expected, msgspec.Struct):
+        types = {field.encode_name: field.type for field in msgspec.structs.fields(expected)}
+    else:
+        return [], fault
+    for key, item in value.items():
+        if key not in types:
+            return [key], f"unknown key; {_suggest(key, list(types))}"
+        if found := _find_fault(item, types[key]):
+            return [key, *found[0]], found[1]
+    return [], fault
+
+
+def _in_toml_words(message: str) -> str:
+    message = message.partition(" - at `$")[0].replace(" | null", "")
+    for python, toml in (("`str`", "a string in quotes"), ("`object`", "a table"), ("`array`", "a [list]")):
+        message = message.replace(python, toml)
+    return message[0].lower() + message[1:]
+
+
+def _suggest(key: str, known: list[str]) -> str:
+    import difflib
+
+    if key in InstanceConfig.__struct_fields__:
+        return "it belongs under [instances.default]"
+    nearest = difflib.get_close_matches(key.lower(), known, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"the keys here are {', '.join(known)}"
+
+
+def _line_of(keys: list[str], text: str) -> str:
+    """`:LINE` for the last key, found by looking for each key after the one before it."""
+    position = 0
+    for key in keys:
+        found = re.compile(rf"^[^#\n]*?(?<![\w-]){re.escape(key)}[\"']?\s*[=.\]]", re.M).search(
+            text, position
+        )
+        if not found:
+            return ""
+        position = found.start()
+    line = text.count("\n", 0, position) + 1
+    return f":{line}"

@@ -1,0 +1,151 @@
+"""One peer's connection, and the queue that keeps a slow peer from holding up the others."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+from senpid.protocol.envelope import Frame
+from senpid.protocol.limits import MAX_QUEUED_BYTES
+
+NORMAL = 1000
+GOING_AWAY = 1001
+POLICY_VIOLATION = 1008
+TOO_BIG = 1009
+INTERNAL_ERROR = 1011
+TRY_AGAIN_LATER = 1013
+
+_WRITE_BYTES = 256 * 1024
+_LINGER_SECONDS = 60.0  # how long a closed link waits for its peer to read the rest
+
+
+class Peer(NamedTuple):
+    kind: str  # unix, tcp or stdio
+    pid: int | None = None
+    address: str | None = None
+
+
+class Link(asyncio.Protocol):
+    """Set `on_frame` and `on_close`, and call `send`. No method blocks or raises.
+
+    `on_close` fires once, from the event loop, whichever side closed. `finished` is done when
+    the last byte has left too.
+    """
+
+    def __init__(self, peer: Peer) -> None:
+        self.peer = peer
+        self.on_frame: Callable[[Frame], None] = lambda frame: None
+        self.on_close: Callable[[], None] = lambda: None
+        self.closed = False
+        self.backlog = 0  # bytes that wait for the peer to read
+        self._loop = asyncio.get_running_loop()
+        self.finished: asyncio.Future[None] = self._loop.create_future()
+        self._transport: asyncio.WriteTransport | None = None
+        self._queue: deque[bytes | memoryview] = deque()
+        self._largest = 0
+        self._paused = True
+        self._corked = False
+        self._linger: asyncio.TimerHandle | None = None
+
+    def send(self, frame: Frame) -> None:
+        """Queue one message. A message for a closed link is dropped."""
+        raise NotImplementedError
+
+    def close(self, code: int = NORMAL, reason: str = "") -> None:
+        """Close once all that is queued has been sent."""
+        if self.closed:
+            return
+        self._mark_closed()
+        self._say_goodbye(code, reason)
+        self._linger = self._loop.call_later(_LINGER_SECONDS, self.abort)
+        self._flush()
+
+    def abort(self) -> None:
+        """Close now, dropping what is queued."""
+        self._mark_closed()
+        if self._transport and not self.finished.done():
+            transport, self._transport = self._transport, None
+            self._paused = True
+            transport.abort()
+
+    def _say_goodbye(self, code: int, reason: str) -> None:
+        """Queue whatever tells the peer why the link closes."""
+
+    def _hang_up(self, transport: asyncio.WriteTransport) -> None:
+        transport.close()
+
+    def _mark_closed(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._loop.call_soon(self._report_close)
+
+    def _report_close(self) -> None:
+        report = self.on_close
+        # The callbacks usually point back at this link's owner: let both go without the collector.
+        self.on_frame, self.on_close = lambda frame: None, lambda: None
+        report()
+
+    def _write(self, data: bytes) -> None:
+        size = len(data)
+        if not (self._corked or self._paused or self._queue) and size <= _WRITE_BYTES:
+            # The first message leaves at once; those that follow in this pass of the loop share a write.
+            assert self._transport
+            self._transport.write(data)
+        else:
+            self._queue.append(data)
+            self.backlog += size
+            if size > self._largest:
+                self._largest = size
+            if self.backlog - self._largest > MAX_QUEUED_BYTES and not self.closed:
+                self._drop_queue()
+                self.close(TRY_AGAIN_LATER, "the client stopped reading")
+        if not self._corked:
+            self._corked = True
+            self._loop.call_soon(self._flush)
+
+    def _drop_queue(self) -> None:
+        # Half of the first message may have left already, and the close frame must not land inside it.
+        started = [self._queue[0]] if isinstance(self._queue[0], memoryview) else []
+        self._queue = deque(started)
+        self.backlog = sum(map(len, started))
+
+    def _flush(self) -> None:
+        self._corked = False
+        queue, transport = self._queue, self._transport
+        while queue and transport and not self._paused and not transport.is_closing():
+            batch, room = [], _WRITE_BYTES
+            while queue and room:
+                data = queue.popleft()
+                if len(data) > room:
+                    view = memoryview(data)
+                    data = view[:room]
+                    queue.appendleft(view[room:])
+                batch.append(data)
+                room -= len(data)
+            self.backlog -= _WRITE_BYTES - room
+            transport.write(b"".join(batch))
+        if not queue:
+            self._largest = 0
+            if self.closed and transport and not transport.is_closing():
+                self._hang_up(transport)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.WriteTransport, transport)
+        self.resume_writing()
+
+    def pause_writing(self) -> None:
+        self._paused = True
+
+    def resume_writing(self) -> None:
+        self._paused = False
+        self._loop.call_soon(self._flush)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._mark_closed()
+        self._paused = True
+        self._queue.clear()
+        self.backlog = 0
+        if self._linger:
+            self._linger.cancel()
+        if not self.finished.done():
+            self.finished.set_result(None)

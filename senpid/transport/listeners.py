@@ -1,0 +1,225 @@
+"""Accepting clients: the upgrade, the token, `Origin`, and the health endpoints."""
+
+import asyncio
+import hmac
+import logging
+import socket
+import struct
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+
+from websockets.http11 import Request, Response
+from websockets.server import ServerProtocol
+
+from senpid.errors import describe
+from senpid.protocol import limits
+from senpid.transport.link import GOING_AWAY, POLICY_VIOLATION, Link, Peer
+from senpid.transport.sockets import BoundSocket, raise_descriptor_limit
+from senpid.transport.websocket import QUIET, WebSocketLink
+
+log = logging.getLogger(__name__)
+
+_EXPECTED = (
+    "This socket speaks WebSocket: upgrade with `GET /rpc`, then send one JSON object per text frame.\n"
+    "For JSON lines, use `senpid stdio`.\n"
+)
+_RESERVED_DESCRIPTORS = 48
+_FAREWELL_SECONDS = 2.0
+
+
+class Listeners:
+    """Serves bound sockets, and hands each admitted client to `on_link`, which sets its callbacks.
+
+    TCP clients need `token` unless it is None. `is_ready` answers `/readyz`.
+    """
+
+    def __init__(
+        self, on_link: Callable[[Link], None], token: str | None, is_ready: Callable[[], bool] = lambda: True
+    ) -> None:
+        self.sockets: list[BoundSocket] = []
+        self._on_link, self._token, self._is_ready = on_link, token, is_ready
+        self._loop = asyncio.get_running_loop()
+        self._strangers: dict[_AcceptedLink, None] = {}  # not admitted, oldest first
+        self._admitted: set[_AcceptedLink] = set()
+        # A relayed client takes two descriptors, and those not yet admitted get a share of their own.
+        share = max((raise_descriptor_limit() - _RESERVED_DESCRIPTORS) // 3, 1)
+        self._max_admitted = min(limits.MAX_CONNECTIONS, share)
+        self._max_strangers = min(limits.MAX_PENDING_UPGRADES, share)
+
+    @property
+    def upgrading(self) -> bool:
+        """Whether a client has connected and not yet been admitted or refused."""
+        return any(not link.closed for link in self._strangers)
+
+    def add(self, bound: BoundSocket) -> None:
+        self.sockets.append(bound)
+        self._watch(bound)
+
+    def remove(self, bound: BoundSocket) -> None:
+        self.sockets.remove(bound)
+        self._loop.remove_reader(bound.socket)
+        bound.close()
+
+    def set_token(self, token: str | None) -> None:
+        """Change the token, and close the connections that came in under the old one."""
+        if token != self._token:
+            self._token = token
+            for link in list(self._admitted):
+                if link.peer.kind == "tcp":
+                    link.close(POLICY_VIOLATION, "the token has changed")
+
+    def stop_accepting(self) -> None:
+        for bound in list(self.sockets):
+            self.remove(bound)
+
+    async def close(self, reason: str = "the server is stopping") -> None:
+        """Stop accepting, and give every client its last frames and a close frame."""
+        self.stop_accepting()
+        for link in list(self._strangers):
+            link.abort()
+        links = list(self._admitted)
+        for link in links:
+            link.close(GOING_AWAY, reason)
+        deadline = self._loop.time() + _FAREWELL_SECONDS
+        while not all(link.delivered for link in links) and self._loop.time() < deadline:
+            await asyncio.sleep(0.002)
+        for link in links:
+            link.abort()
+
+    def _watch(self, bound: BoundSocket) -> None:
+        if bound in self.sockets:
+            self._loop.add_reader(bound.socket, self._accept, bound)
+
+    def _accept(self, bound: BoundSocket) -> None:
+        try:
+            sock, _ = bound.socket.accept()
+        except (BlockingIOError, ConnectionAbortedError):
+            return
+        except OSError as error:
+            log.warning("cannot accept a client on %s: %s", bound.address.url, describe(error))
+            self._loop.remove_reader(bound.socket)
+            self._loop.call_later(1, self._watch, bound)
+            return
+        if len(self._strangers) >= self._max_strangers:
+            oldest = next(iter(self._strangers))
+            del self._strangers[oldest]
+            oldest.abort()
+        link = _AcceptedLink(sock, self._answer, self._admit)
+        self._strangers[link] = None
+        link.finished.add_done_callback(lambda _: self._forget(link))
+
+    def _forget(self, link: "_AcceptedLink") -> None:
+        self._strangers.pop(link, None)
+        self._admitted.discard(link)
+
+    def _admit(self, link: "_AcceptedLink") -> None:
+        self._strangers.pop(link, None)
+        self._admitted.add(link)
+        self._on_link(link)
+
+    def _answer(self, peer: Peer, request: Request) -> tuple[HTTPStatus, str] | None:
+        """The plain HTTP answer to a request; None if it may upgrade."""
+        if "Origin" in request.headers:
+            return HTTPStatus.FORBIDDEN, "Requests with an Origin header are refused.\n"
+        path = request.path.partition("?")[0]
+        if path == "/readyz" and not self._is_ready():
+            return HTTPStatus.SERVICE_UNAVAILABLE, "not ready\n"
+        if path in ("/healthz", "/readyz"):
+            return HTTPStatus.OK, "ok\n"
+        if peer.kind == "tcp" and self._token is not None and not _bears(request, self._token):
+            return HTTPStatus.UNAUTHORIZED, "Send `Authorization: Bearer TOKEN`; see `senpid token show`.\n"
+        if len(self._admitted) >= self._max_admitted:
+            return HTTPStatus.SERVICE_UNAVAILABLE, f"Too many connections (limit {self._max_admitted}).\n"
+        return None
+
+
+def _bears(request: Request, token: str) -> bool:
+    scheme, _, offered = "".join(request.headers.get_all("Authorization")[:1]).partition(" ")
+    matches = hmac.compare_digest(offered.strip().encode(errors="replace"), token.encode())
+    return matches and scheme.lower() == "bearer"
+
+
+def _peer_of(sock: socket.socket) -> Peer:
+    if sock.family != socket.AF_UNIX:
+        with suppress(OSError):
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # or a vanished host stays for ever
+            host, port = sock.getpeername()[:2]
+            return Peer("tcp", address=f"{host}:{port}")
+        return Peer("tcp")
+    with suppress(OSError):
+        if sys.platform == "darwin":
+            pid = sock.getsockopt(0, 2)  # SOL_LOCAL, LOCAL_PEERPID
+        else:
+            pid = struct.unpack("3i", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+        return Peer("unix", pid or None)
+    return Peer("unix")
+
+
+class _AcceptedLink(WebSocketLink):
+    """Until its upgrade is accepted, it holds a few kilobytes for a few seconds at most."""
+
+    def __init__(
+        self,
+        sock: socket.socket,
+        answer: Callable[[Peer, Request], tuple[HTTPStatus, str] | None],
+        admit: Callable[["_AcceptedLink"], None],
+    ) -> None:
+        self._server = ServerProtocol(max_size=limits.MAX_REQUEST_BYTES, logger=QUIET)
+        super().__init__(_peer_of(sock), self._server)
+        self._answer, self._admit = answer, admit
+        self._head: bytes | None = b""
+        self._deadline = self._loop.call_later(limits.MAX_UPGRADE_SECONDS, self.abort)
+        self.finished.add_done_callback(lambda _: self._deadline.cancel())
+        self._attaching = self._loop.create_task(self._loop.connect_accepted_socket(lambda: self, sock))
+
+    @property
+    def delivered(self) -> bool:
+        """Whether the kernel has all that we sent."""
+        return not (self.backlog or (self._transport and self._transport.get_write_buffer_size()))
+
+    def data_received(self, data: bytes) -> None:
+        if self._head is None or self.closed:
+            super().data_received(data)
+            return
+        received = self._head + data
+        head, ended, rest = received.partition(b"\r\n\r\n")
+        if not head[:1].isupper():
+            self._refuse(HTTPStatus.BAD_REQUEST, _EXPECTED)
+        elif len(head) > limits.MAX_UPGRADE_BYTES:
+            self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "The request's headers are too large.\n")
+        elif not ended:
+            self._head = received
+        else:
+            self._head = None
+            self._upgrade(head + ended)
+            if rest:
+                super().data_received(rest)
+
+    def _upgrade(self, head: bytes) -> None:
+        self._server.receive_data(head)
+        request = next(iter(self._server.events_received()), None)
+        if not isinstance(request, Request):
+            self._refuse(HTTPStatus.BAD_REQUEST, _EXPECTED)
+        elif answer := self._answer(self.peer, request):
+            self._refuse(*answer)
+        elif (response := self._server.accept(request)).status_code != HTTPStatus.SWITCHING_PROTOCOLS:
+            self._send_last(response)
+        else:
+            self._deadline.cancel()
+            self._server.send_response(response)
+            self._write_pending()
+            self._admit(self)
+
+    def _refuse(self, status: HTTPStatus, text: str) -> None:
+        response = self._server.reject(status, text)
+        if status is HTTPStatus.UNAUTHORIZED:
+            response.headers["WWW-Authenticate"] = "Bearer"
+        self._send_last(response)
+
+    def _send_last(self, response: Response) -> None:
+        self._head = None
+        self._write(response.serialize())
+        self.close()
