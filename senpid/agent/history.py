@@ -30,6 +30,7 @@ class SealedReasoning(Struct, frozen=True, gc=False):
     """Encrypted reasoning, which only the endpoint and model that made it (`origin`) can take back."""
 
     origin: str
+    id: str
     content: str
     summary: tuple[str, ...] = ()
 

@@ -74,6 +74,7 @@ class ThreadSettings(Struct, frozen=True, kw_only=True):
     base_instructions: str | None = None
     developer_instructions: str | None = None
     shell_environment: ShellEnvironmentPolicy = ShellEnvironmentPolicy()
+    disabled_tools: tuple[str, ...] = ()
     disabled_mcp_servers: tuple[str, ...] = ()
 
     @property
@@ -82,3 +83,7 @@ class ThreadSettings(Struct, frozen=True, kw_only=True):
         if isinstance(self.approval, GranularApproval):
             return self.approval.granular.sandbox_approval
         return self.approval != "never"
+
+    @property
+    def confined(self) -> bool:
+        return isinstance(self.sandbox, ReadOnly | WorkspaceWrite)

@@ -41,6 +41,7 @@ class McpServerConfig(Struct, frozen=True, forbid_unknown_fields=True):
     bearer_token_env_var: str | None = None
     http_headers: dict[str, str] = {}
     enabled: bool = True
+    required: bool = False
     enabled_tools: tuple[str, ...] | None = None
     disabled_tools: tuple[str, ...] = ()
     startup_timeout_sec: _Seconds = 30.0

@@ -1,0 +1,216 @@
+"""One thread's turns: the model speaks, its tools run, and so on until it has no more to do."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from senpid.agent import compaction, process, prompt
+from senpid.agent.diff import TurnDiff
+from senpid.agent.guidance import Skill
+from senpid.agent.history import AssistantEntry, Entry, ToolCall, ToolEntry, UserEntry, missing_results
+from senpid.agent.host import Host, TurnCancelled, TurnFailure
+from senpid.agent.items import ContextCompaction, Input
+from senpid.agent.mcp.server import McpServer
+from senpid.agent.model.api import Json, Request
+from senpid.agent.model.key import read_key
+from senpid.agent.model.reply import Reply
+from senpid.agent.runtime import Agent
+from senpid.agent.settings import ThreadSettings
+from senpid.agent.tools.base import ThreadMemory, Tool, ToolContext
+from senpid.agent.tools.files import DELETE_FILE, EDIT_FILE, READ_FILE, WRITE_FILE
+from senpid.agent.tools.goal import UPDATE_GOAL
+from senpid.agent.tools.mcp import mcp_tools
+from senpid.agent.tools.shell import SHELL
+from senpid.agent.transcript import Transcript
+from senpid.agent.user_input import entries_for
+
+_BUILT_IN: tuple[Tool[Any], ...] = (SHELL, READ_FILE, EDIT_FILE, WRITE_FILE, DELETE_FILE)
+_KEPT_MESSAGE_CHARS = 8000  # of the user's own words, beside a summary
+
+
+class Conversation:
+    """Runs one turn or compaction at a time. `settings` may be replaced at any moment."""
+
+    def __init__(self, agent: Agent, settings: ThreadSettings, history: Iterable[Entry] = ()) -> None:
+        self.settings = settings
+        self._agent = agent
+        self._transcript = Transcript(history)
+        self._memory = ThreadMemory()
+        self._warned: set[str] = set()
+
+    async def run_turn(self, host: Host, inputs: Sequence[Input], output_schema: Json | None = None) -> None:
+        """Work until the model is done. With no inputs, it goes on with the thread's goal.
+
+        Raises TurnFailure or TurnCancelled. Cancel the task to interrupt. History stays valid in every case.
+        """
+        self._repair(host)
+        skills = self._agent.skills(self.settings.cwd).skills
+        self._append(host, self._message(host, inputs, skills) if inputs else [prompt.CONTINUE])
+        diff = TurnDiff()
+        try:
+            self._agent.model_name(self.settings)
+            await self._wait_for_mcp(host)
+            while True:
+                tools = self._tools(host)
+                calls = await self._step(host, self._request(host, tools, skills, output_schema))
+                for call in calls:
+                    context = ToolContext(self._agent, self.settings, host, self._memory, diff)
+                    self._append(host, [ToolEntry(call.id, await _run_tool(tools, call, context))])
+                steering = host.take_steering()
+                for message in steering:
+                    self._append(host, self._message(host, message, skills))
+                if not calls and not steering:
+                    return
+        except (asyncio.CancelledError, TurnCancelled):
+            self._append(host, [*missing_results(self._transcript.entries), prompt.INTERRUPTED])
+            raise
+
+    async def compact(self, host: Host) -> None:
+        self._repair(host)
+        await self._compact(host, len(self._transcript.entries))
+
+    async def close(self) -> None:
+        """End what this thread's commands left running."""
+        if self._memory.may_have_processes:
+            await asyncio.to_thread(process.kill_marked, self._memory.mark)
+
+    async def _step(self, host: Host, request: Request) -> Sequence[ToolCall]:
+        """One answer of the model, with room made for it if need be."""
+        window = self._agent.model.context_window
+        full = window is not None and self._transcript.tokens() > window * compaction.FULL_AT
+        compacted = full and await self._make_room(host)
+        try:
+            return await self._answer(host, request)
+        except TurnFailure as failure:
+            if failure.cause == "contextWindowExceeded" and not compacted and await self._make_room(host):
+                return await self._answer(host, request)
+            if failure.cause in ("badRequest", "internalServerError"):
+                self._drop_new_images(host)
+            raise
+
+    async def _answer(self, host: Host, request: Request) -> Sequence[ToolCall]:
+        reply = Reply(host)
+        try:
+            await self._ask(host, request, self._transcript, reply)
+        except BaseException:
+            if reply.text:
+                self._append(host, [AssistantEntry(reply.text)])
+            raise
+        self._append(host, [reply.entry()])
+        if reply.stopped_early:
+            host.warning(f"The model stopped before the end of its answer: {reply.stopped_early}")
+        return reply.calls
+
+    async def _ask(self, host: Host, request: Request, transcript: Transcript, reply: Reply) -> None:
+        key = read_key(self._agent.model, self._agent.config_file)
+        client = await self._agent.model_client()
+        try:
+            await client.ask(request, transcript, key, reply, host)
+        finally:
+            reply.end_item()
+        if reply.usage:
+            host.tokens_used(reply.usage)
+
+    async def _make_room(self, host: Host) -> bool:
+        end = compaction.unanswered_from(self._transcript.entries)
+        if end:
+            await self._compact(host, end)
+        return bool(end)
+
+    async def _compact(self, host: Host, end: int) -> None:
+        """Replace the entries before `end` with a summary."""
+        request = Request(model=self._agent.model_name(self.settings), instructions=prompt.BASE)
+
+        async def ask(entries: list[Entry]) -> str:
+            reply = Reply(None)
+            await self._ask(host, request, Transcript(entries), reply)
+            return reply.text
+
+        item = ContextCompaction()
+        host.item_started(item)
+        try:
+            if end:
+                entries = self._transcript.entries
+                keep = min(_KEPT_MESSAGE_CHARS, self._agent.tool_output_limit // 2)
+                self._replace(host, [*await compaction.summarize(entries[:end], ask, keep), *entries[end:]])
+        finally:
+            host.item_completed(item)
+
+    def _drop_new_images(self, host: Host) -> None:
+        """An image that the model refuses would otherwise fail every later turn too."""
+        entries = list(self._transcript.entries)
+        at = compaction.unanswered_from(entries)
+        if at < len(entries) and isinstance(message := entries[at], UserEntry) and message.images:
+            entries[at] = UserEntry(f"{message.text}\n[an image was removed after the request failed]")
+            self._replace(host, entries)
+
+    def _request(
+        self, host: Host, tools: dict[str, Tool[Any]], skills: Sequence[Skill], output_schema: Json | None
+    ) -> Request:
+        settings = self.settings
+        files = self._agent.guidance.instructions(settings.cwd)
+        for file in files:
+            self._warn_once(host, file.problem)
+        instructions = prompt.workspace_instructions(settings, files, skills)
+        if goal := host.active_goal():
+            instructions += prompt.goal_instructions(goal)
+        return Request(
+            model=self._agent.model_name(settings),
+            instructions=instructions,
+            tools=[tool.spec for tool in tools.values()],
+            effort=settings.effort or self._agent.model.effort,
+            summary=settings.summary,
+            output_schema=output_schema,
+        )
+
+    def _tools(self, host: Host) -> dict[str, Tool[Any]]:
+        tools = [*_BUILT_IN, *mcp_tools(self._mcp_servers()), *([UPDATE_GOAL] if host.active_goal() else [])]
+        return {tool.spec.name: tool for tool in tools if tool.spec.name not in self.settings.disabled_tools}
+
+    def _mcp_servers(self) -> list[McpServer]:
+        off = self.settings.disabled_mcp_servers
+        return [
+            server for server in self._agent.mcp_servers if server.config.enabled and server.name not in off
+        ]
+
+    async def _wait_for_mcp(self, host: Host) -> None:
+        servers = self._mcp_servers()
+        for server in servers:
+            server.start()
+        for server in servers:
+            await server.ready()
+            if server.state != "connected":
+                problem = (
+                    f"MCP server {server.name} is not available: {server.error or 'it is still starting'}"
+                )
+                if server.config.required:
+                    raise TurnFailure(
+                        "other", problem, f"check [mcp_servers.{server.name}] and `senpid logs`"
+                    )
+                self._warn_once(host, problem)
+
+    def _message(self, host: Host, inputs: Sequence[Input], skills: Sequence[Skill]) -> list[Entry]:
+        return entries_for(inputs, self.settings.cwd, skills, self._agent.guidance, host)
+
+    def _warn_once(self, host: Host, problem: str | None) -> None:
+        if problem and problem not in self._warned:
+            self._warned.add(problem)
+            host.warning(problem)
+
+    def _repair(self, host: Host) -> None:
+        if results := missing_results(self._transcript.entries):
+            self._append(host, results)
+
+    def _append(self, host: Host, entries: Sequence[Entry]) -> None:
+        host.history_appended(entries)
+        self._transcript.entries += entries
+
+    def _replace(self, host: Host, entries: Sequence[Entry]) -> None:
+        host.history_replaced(entries)
+        self._transcript = Transcript(entries)
+
+
+async def _run_tool(tools: dict[str, Tool[Any]], call: ToolCall, context: ToolContext) -> str:
+    if tool := tools.get(call.name):
+        return await tool.call(context, call.arguments)
+    return f"Error: there is no tool {call.name!r}. The tools are: {', '.join(tools) or 'none'}."

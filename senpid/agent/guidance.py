@@ -1,0 +1,155 @@
+"""What people wrote for the agent: AGENTS.md files and skills."""
+
+import functools
+import os
+import re
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from senpid.agent import edits
+from senpid.agent.sandbox import files
+from senpid.agent.sandbox.access import Access, OwnPaths, Right, real, repository_root
+from senpid.agent.settings import ReadOnly, ThreadSettings
+from senpid.errors import describe
+
+MAX_INSTRUCTION_CHARS = 32 * 1024  # of each AGENTS.md
+_MAX_DESCRIPTION_CHARS = 1024
+_MAX_SKILL_DEPTH = 3
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.{0,16384}?)\n---[ \t]*(\n|$)", re.S)
+
+Scope = Literal["user", "repo"]
+
+
+class Skill(Struct, frozen=True):
+    name: str
+    description: str
+    path: str
+    scope: Scope
+
+
+class SkillError(Struct, frozen=True):
+    path: str
+    message: str
+
+
+class SkillCatalog(Struct):
+    skills: list[Skill] = []
+    errors: list[SkillError] = []
+
+
+class Instructions(Struct, frozen=True):
+    """One AGENTS.md. `problem` says why `text` is not all of it."""
+
+    path: str
+    text: str
+    problem: str | None = None
+
+
+class _FrontMatter(Struct):
+    description: str
+    name: str = ""
+
+
+class Guidance:
+    """Looks at the disk each time, but reads a file again only when it has changed."""
+
+    def __init__(self, own: OwnPaths) -> None:
+        self._own = own
+        self._instructions = functools.lru_cache(256)(self._read_instructions)
+        self._skill = functools.lru_cache(4096)(self._read_skill)
+
+    def instructions(self, cwd: str) -> list[Instructions]:
+        """The user's own, then the project's from its root down to `cwd`."""
+        found = []
+        for folder in dict.fromkeys([str(self._own.config_folder), *_project_folders(cwd)]):
+            for path in (f"{folder}/AGENTS.override.md", f"{folder}/AGENTS.md"):
+                if version := _version(path):
+                    found.append(self._instructions(path, cwd, version))
+                    break
+        return found
+
+    def skills(self, cwd: str) -> SkillCatalog:
+        """Of two skills with one name, the one nearer to `cwd` wins."""
+        roots: dict[str, Scope] = {
+            f"{folder}/.agents/skills": "repo" for folder in reversed(_project_folders(cwd))
+        }
+        roots |= {f"{self._own.config_folder}/skills": "user", os.path.expanduser("~/.agents/skills"): "user"}
+        skills: dict[str, Skill] = {}
+        errors = []
+        for root, scope in roots.items():
+            for path, version in _skill_files(root, _MAX_SKILL_DEPTH):
+                skill = self._skill(path, cwd, version, scope)
+                if isinstance(skill, Skill):
+                    skills.setdefault(skill.name, skill)
+                else:
+                    errors.append(skill)
+        return SkillCatalog(list(skills.values()), errors)
+
+    def read(self, path: str, cwd: str) -> str:
+        """A project's file may be a link to the key, so these are read under the sandbox's rules too."""
+        target = real(path)
+        access = Access(ThreadSettings(cwd=cwd, sandbox=ReadOnly()), self._own)
+        if access.tool_right(target) is Right.NONE and target != real(self._own.config_folder) / "AGENTS.md":
+            raise PermissionError("it leads to a file that the sandbox hides")
+        return edits.plain(files.load(target).data.decode())
+
+    def _read_instructions(self, path: str, cwd: str, version: object) -> Instructions:
+        try:
+            text = self.read(path, cwd).strip()
+        except (OSError, ValueError) as error:
+            return Instructions(path, "", f"{path} was left out: {why_unreadable(error)}")
+        if len(text) > MAX_INSTRUCTION_CHARS:
+            problem = f"only the first {MAX_INSTRUCTION_CHARS} characters of {path} are used"
+            return Instructions(path, text[:MAX_INSTRUCTION_CHARS], problem)
+        return Instructions(path, text)
+
+    def _read_skill(self, path: str, cwd: str, version: object, scope: Scope) -> Skill | SkillError:
+        import yaml
+
+        try:
+            found = _FRONT_MATTER.match(self.read(path, cwd))
+            if found is None:
+                return SkillError(path, "it must start with YAML front matter between two lines of ---")
+            front = msgspec.convert(yaml.load(found[1], yaml.BaseLoader), _FrontMatter)
+        except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
+            return SkillError(path, f"bad front matter: {' '.join(str(error).split())}")
+        except (OSError, ValueError) as error:
+            return SkillError(path, why_unreadable(error))
+        description = " ".join(front.description.split())[:_MAX_DESCRIPTION_CHARS]
+        return Skill(" ".join(front.name.split()) or Path(path).parent.name, description, path, scope)
+
+
+def why_unreadable(error: OSError | ValueError) -> str:
+    return error.strerror or describe(error) if isinstance(error, OSError) else "it is not UTF-8 text"
+
+
+def _project_folders(cwd: str) -> list[str]:
+    folder = Path(cwd)
+    root = repository_root(folder) or folder
+    return [str(each) for each in reversed((folder, *folder.parents)) if len(each.parts) >= len(root.parts)]
+
+
+def _version(path: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _skill_files(folder: str, depth: int) -> list[tuple[str, object]]:
+    try:
+        names = sorted(name for name in os.listdir(folder) if name.isprintable() and not name.startswith("."))
+    except OSError:
+        return []
+    found: list[tuple[str, object]] = []
+    for name in names:
+        path = f"{folder}/{name}/SKILL.md"
+        if version := _version(path):
+            found.append((path, version))
+        elif depth > 1 and not os.path.islink(f"{folder}/{name}"):
+            found += _skill_files(f"{folder}/{name}", depth - 1)
+    return found

@@ -1,0 +1,135 @@
+"""One connection to an MCP server, through the official SDK. Importing this module is slow."""
+
+import asyncio
+import contextlib
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import anyio
+import httpx2
+from mcp import Client, types
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from senpid import __version__
+from senpid.agent.environment import inherited_variables
+from senpid.agent.mcp.server import McpFailure
+from senpid.agent.model.api import Json
+from senpid.agent.sandbox.launch import TREE_VARIABLE
+from senpid.errors import describe
+from senpid.instance.agent_config import McpServerConfig
+
+_MAX_PAGES = 100
+
+
+class Connection:
+    def __init__(self, config: McpServerConfig, config_folder: Path) -> None:
+        self.tools: dict[str, Json] = {}
+        self.resources: list[Json] = []
+        self.templates: list[Json] = []
+        self.lost = False
+        self._config = config
+        self._config_folder = config_folder
+        self._client: Client | None = None
+        self._news = asyncio.Event()  # the tools changed, or the connection is lost
+
+    async def serve(self, connected: Callable[[], None]) -> None:
+        """Connect, and keep the list of tools current until the connection is lost."""
+        seconds = self._config.startup_timeout_sec
+        try:
+            with anyio.fail_after(seconds) as startup:
+                async with contextlib.AsyncExitStack() as stack:
+                    client = self._client = await self._open(stack)
+                    await self._list_tools(client)
+                    if client.server_capabilities.resources:
+                        with contextlib.suppress(MCPError):
+                            self.resources = await _all_pages(client.list_resources, "resources")
+                            self.templates = await _all_pages(
+                                client.list_resource_templates, "resourceTemplates"
+                            )
+                    startup.deadline = float("inf")
+                    connected()
+                    while await self._news.wait() and not self.lost:
+                        self._news.clear()
+                        with anyio.move_on_after(seconds):
+                            await self._list_tools(client)
+        except TimeoutError:
+            raise McpFailure(f"it did not start within {seconds:g} seconds") from None
+        except Exception as error:  # whatever a server does, it fails alone
+            raise McpFailure(self._explain(error)) from None
+
+    async def call(self, tool: str, arguments: Json) -> Json:
+        assert self._client
+        try:
+            with anyio.fail_after(self._config.tool_timeout_sec):
+                return _as_json(await self._client.call_tool(tool, arguments))
+        except TimeoutError:
+            raise McpFailure(
+                f"{tool} gave no result within {self._config.tool_timeout_sec:g} seconds"
+            ) from None
+        except Exception as error:
+            if isinstance(error, ConnectionClosedError | SessionNotFoundError):
+                self.lost = True
+                self._news.set()
+            raise McpFailure(self._explain(error)) from None
+
+    async def _open(self, stack: contextlib.AsyncExitStack) -> Client:
+        config = self._config
+        if config.url:
+            headers = dict(config.http_headers)
+            if variable := config.bearer_token_env_var:
+                if not self._token():
+                    raise McpFailure(f"${variable} is empty; export it and run `senpid restart`")
+                headers["Authorization"] = f"Bearer {self._token()}"
+            timeout = httpx2.Timeout(config.startup_timeout_sec, read=None)
+            http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=timeout))
+            transport = streamable_http_client(config.url, http_client=http)
+        else:
+            parameters = StdioServerParameters(
+                command=os.path.expanduser(config.command or ""),
+                args=list(config.args),
+                cwd=self._config_folder / os.path.expanduser(config.cwd) if config.cwd else None,
+                env=config.env | inherited_variables([*config.env_vars, TREE_VARIABLE]),
+            )
+            transport = stdio_client(parameters, sys.stderr)
+        identity = types.Implementation(name="senpid", version=__version__)
+        return await stack.enter_async_context(
+            Client(transport, client_info=identity, message_handler=self._hear, cache=None)
+        )
+
+    async def _hear(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._news.set()
+
+    async def _list_tools(self, client: Client) -> None:
+        if client.server_capabilities.tools:
+            self.tools = {tool["name"]: tool for tool in await _all_pages(client.list_tools, "tools")}
+
+    def _token(self) -> str:
+        return os.environ.get(self._config.bearer_token_env_var or "", "").strip()
+
+    def _explain(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        text = describe(error) if isinstance(error, OSError) else str(error) or type(error).__name__
+        for secret in filter(None, (self._token(), *self._config.http_headers.values())):
+            text = text.replace(secret, "[secret]")
+        return text
+
+
+async def _all_pages(fetch: Callable[..., Awaitable[Any]], key: str) -> list[Json]:
+    found, cursor = [], None
+    for _ in range(_MAX_PAGES):
+        page = _as_json(await fetch(cursor=cursor))
+        found += page[key]
+        if not (cursor := page.get("nextCursor")):
+            break
+    return found
+
+
+def _as_json(result: types.Result) -> Json:
+    return result.model_dump(mode="json", by_alias=True, exclude_none=True)

@@ -1,0 +1,1 @@
+"""Streaming clients for the Responses and Chat Completions APIs."""

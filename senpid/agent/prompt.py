@@ -1,0 +1,62 @@
+"""The model's standing instructions. They hold nothing that changes by itself, to suit prompt caches."""
+
+import sys
+from collections.abc import Sequence
+
+from senpid.agent.guidance import Instructions, Skill
+from senpid.agent.history import NoteEntry
+from senpid.agent.settings import ExternalSandbox, FullAccess, ThreadSettings, WorkspaceWrite
+
+BASE = (
+    "You are a coding agent on the user's computer. Answer questions directly. For a task, use the tools: "
+    "read before you edit, change no more than is needed, check the result, and report briefly and "
+    "truthfully. Never discard the user's work unless they ask."
+)
+
+INTERRUPTED = NoteEntry(
+    "<interrupted>The user interrupted the turn above. Do not resume it unasked.</interrupted>"
+)
+CONTINUE = NoteEntry("<continue>Go on working towards the goal.</continue>")
+
+
+def workspace_instructions(
+    settings: ThreadSettings, files: Sequence[Instructions], skills: Sequence[Skill]
+) -> str:
+    sections = [
+        BASE if settings.base_instructions is None else settings.base_instructions,
+        f"Working folder: {settings.cwd} ({sys.platform}). {_limits(settings)}",
+        settings.developer_instructions,
+        *(f"# Instructions from {file.path}\n\n{file.text}" for file in files if file.text),
+    ]
+    if skills:
+        listed = "\n".join(f"- {skill.name}: {skill.description} ({skill.path})" for skill in skills)
+        sections.append(
+            f"# Skills\n\nWhen a skill fits the task, read its file first and follow it.\n{listed}"
+        )
+    return "\n\n".join(filter(None, sections))
+
+
+def goal_instructions(objective: str) -> str:
+    return f"\n\n# Goal\n\nWork towards this. Call update_goal once it is reached or blocked:\n{objective}"
+
+
+def _limits(settings: ThreadSettings) -> str:
+    policy = settings.sandbox
+    if isinstance(policy, FullAccess):
+        return "There is no sandbox."
+    if isinstance(policy, ExternalSandbox):
+        return f"An outer sandbox applies, with network access {policy.network_access}."
+    writes = "no writes"
+    if isinstance(policy, WorkspaceWrite):
+        roots = [
+            "the working folder (less .git)",
+            *policy.writable_roots,
+            *([] if policy.exclude_slash_tmp else ["/tmp"]),
+        ]
+        writes = "writes only to " + ", ".join(roots)
+    beyond = (
+        "A command that needs more must ask with sandbox_permissions."
+        if settings.may_ask
+        else "Nothing more can be granted."
+    )
+    return f"The sandbox allows {writes}{'' if policy.network_access else ', and no network'}. {beyond}"

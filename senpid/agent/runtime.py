@@ -1,0 +1,109 @@
+"""What all threads of one process share."""
+
+import asyncio
+import importlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from senpid.agent.guidance import Guidance, SkillCatalog
+from senpid.agent.host import TurnFailure
+from senpid.agent.mcp.server import McpServer, McpStatus
+from senpid.agent.model.key import key_file, read_key
+from senpid.agent.sandbox.access import Access, OwnPaths
+from senpid.agent.sandbox.confinement import Sandbox
+from senpid.agent.settings import ThreadSettings
+from senpid.instance.agent_config import McpServerConfig, ModelConfig, secret_variables
+
+if TYPE_CHECKING:
+    from senpid.agent.model.client import ModelClient
+
+MAX_TOOL_OUTPUT = 32 * 1024  # characters of one result that the model sees
+
+_EXAMPLE = '[model]\nname = "qwen3-coder"\nbase_url = "http://127.0.0.1:11434/v1"\n'
+
+
+class Agent:
+    """`hidden` are the paths that a confined thread can neither read nor change."""
+
+    def __init__(
+        self,
+        model: ModelConfig,
+        mcp_servers: Mapping[str, McpServerConfig],
+        *,
+        config_file: Path,
+        hidden: Iterable[Path] = (),
+    ) -> None:
+        self.model = model
+        self.config_file = config_file = config_file.absolute()
+        secrets = [path.absolute() for path in (*hidden, config_file, key_file(model, config_file)) if path]
+        self._own = OwnPaths(config_file.parent, secrets)
+        self.secret_variables = secret_variables(model, mcp_servers)
+        self.guidance = Guidance(self._own)
+        self.sandbox = Sandbox()
+        self.mcp_servers = [McpServer(name, each, config_file.parent) for name, each in mcp_servers.items()]
+        # As many characters as the window has tokens fill about a quarter of it.
+        self.tool_output_limit = min(MAX_TOOL_OUTPUT, model.context_window or MAX_TOOL_OUTPUT)
+        self._client: ModelClient | None = None
+        self._loading: asyncio.Task[None] | None = None
+
+    def access(self, settings: ThreadSettings) -> Access:
+        return Access(settings, self._own)
+
+    def has_credential(self) -> bool:
+        try:
+            return read_key(self.model, self.config_file) is not None
+        except TurnFailure:
+            return False
+
+    async def sandbox_problem(self) -> str | None:
+        return await self.sandbox.problem()
+
+    def skills(self, cwd: str) -> SkillCatalog:
+        return self.guidance.skills(cwd)
+
+    def instruction_files(self, cwd: str) -> list[str]:
+        return [file.path for file in self.guidance.instructions(cwd) if file.text]
+
+    async def mcp_status(self) -> list[McpStatus]:
+        await asyncio.gather(*(server.ready() for server in self.mcp_servers))
+        return [server.status() for server in self.mcp_servers]
+
+    def warm_up(self) -> None:
+        """Begin, in the background, the slow things that a first turn would wait for."""
+        if self.model.base_url and self._loading is None:
+            self._loading = asyncio.create_task(asyncio.to_thread(_import_http))
+        for server in self.mcp_servers:
+            server.start()
+
+    def model_name(self, settings: ThreadSettings) -> str:
+        name = settings.model or self.model.name
+        if name and self.model.base_url:
+            return name
+        raise TurnFailure(
+            "other",
+            f"No model is set. Put its name and address in {self.config_file}, then run `senpid reload`:\n\n"
+            f"{_EXAMPLE}"
+            '# api = "responses"              # the default is "chat"\n'
+            '# api_key_env = "OPENAI_API_KEY" # or api_key_file; a local model needs neither',
+        )
+
+    async def model_client(self) -> "ModelClient":
+        if self._client is None:
+            self.warm_up()
+            assert self._loading
+            await asyncio.shield(self._loading)
+            from senpid.agent.model.client import ModelClient
+
+            self._client = self._client or ModelClient(self.model)
+        return self._client
+
+    async def close(self) -> None:
+        await asyncio.gather(*(server.close() for server in self.mcp_servers))
+        if self._client:
+            await self._client.close()
+
+
+def _import_http() -> None:
+    for module in ("senpid.agent.model.client", "httpcore2"):
+        importlib.import_module(module)

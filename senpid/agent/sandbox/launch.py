@@ -1,0 +1,14 @@
+"""How to start one command."""
+
+from msgspec import Struct
+
+TREE_VARIABLE = "SENPID_TREE"  # by which the supervisor finds all that a backend started
+
+
+class Launch(Struct):
+    """Whoever starts it closes `descriptors`, which the child inherits."""
+
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    descriptors: tuple[int, ...] = ()

@@ -1,0 +1,126 @@
+"""A host that records what it is told, and a thread to run scripts in."""
+
+import asyncio
+import copy
+import subprocess
+
+import psutil
+
+from senpid.agent import Conversation
+from senpid.agent.history import ToolEntry
+from senpid.agent.items import TextInput
+
+
+class Recorder:
+    def __init__(self):
+        self.open = {}
+        self.items = []
+        self.deltas = []
+        self.history = []
+        self.diffs = []
+        self.usage = []
+        self.retries = []
+        self.warnings = []
+        self.steering = []
+        self.goal = None
+        self.goal_status = None
+        self.decisions = []  # with none left, an approval waits for ever
+        self.asked = []
+
+    def item_started(self, item):
+        self.open[item.id] = item
+
+    def item_completed(self, item):
+        del self.open[item.id]
+        self.items.append(copy.deepcopy(item))
+
+    def message_delta(self, item, text):
+        assert item.id in self.open
+        self.deltas.append(text)
+
+    output_delta = message_delta
+
+    def reasoning_delta(self, item, part, index, text):
+        self.message_delta(item, (part, index, text))
+
+    def diff_updated(self, diff):
+        self.diffs.append(diff)
+
+    def tokens_used(self, usage):
+        self.usage.append(usage)
+
+    def retrying(self, failure, attempt, attempts):
+        self.retries.append(failure)
+
+    def warning(self, message):
+        self.warnings.append(message)
+
+    def history_appended(self, entries):
+        self.history += entries
+
+    def history_replaced(self, entries):
+        self.history = list(entries)
+
+    def take_steering(self):
+        taken, self.steering = self.steering, []
+        return [[TextInput(text)] for text in taken]
+
+    def active_goal(self):
+        return self.goal
+
+    def goal_ended(self, status):
+        self.goal, self.goal_status = None, status
+
+    async def approve(self, item, reason):
+        assert item.id in self.open
+        self.asked.append((item, reason))
+        return self.decisions.pop(0) if self.decisions else await asyncio.Future()
+
+
+class Thread(Recorder):
+    def __init__(self, agent, settings, history=()):
+        super().__init__()
+        self.agent = agent
+        self.conversation = Conversation(agent, settings, history)
+
+    async def turn(self, *inputs, **options):
+        """Run a turn, and return the text of its last item."""
+        parts = [TextInput(part) if isinstance(part, str) else part for part in inputs]
+        try:
+            await self.conversation.run_turn(self, parts, **options)
+        finally:
+            assert not self.open
+        return getattr(self.items[-1], "text", None) if self.items else None
+
+    def start(self, script):
+        return asyncio.create_task(self.turn(script))
+
+    async def tool(self, script):
+        """Run a turn, and return what its last tool told the model."""
+        await self.turn(script)
+        return self.results[-1]
+
+    @property
+    def results(self):
+        return [entry.output for entry in self.history if isinstance(entry, ToolEntry)]
+
+    def of(self, kind):
+        return [item for item in self.items if isinstance(item, kind)]
+
+
+async def interrupt(task):
+    task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled()
+
+
+def git(folder, *arguments, **options):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    done = subprocess.run(["git", *identity, *arguments], cwd=folder, capture_output=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def running(word):
+    """Live processes that have this word among their arguments."""
+    return [each for each in psutil.process_iter(["cmdline"]) if word in (each.info["cmdline"] or ())]

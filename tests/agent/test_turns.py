@@ -1,0 +1,149 @@
+"""The turn loop: steering, interruption, goals, compaction, and a whole piece of work."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import msgspec
+import pytest
+
+from senpid.agent.history import AssistantEntry, Entry, ToolCall, ToolEntry, UserEntry, missing_results
+from senpid.agent.host import TurnFailure
+from senpid.agent.items import CommandExecution, ContextCompaction
+from tests.agent.harness import git, interrupt
+from tests.support.model import Refuse, call, steps, together
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.anyio
+
+FULL = Refuse(400, "too much", "context_length_exceeded")
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+async def test_it_fixes_a_failing_test_with_one_approval(thread, work, scratch):
+    (work / "calc.py").write_text("def add(a, b):\n    return a - b\n")
+    (work / "test_calc.py").write_text("from calc import add\nassert add(1, 2) == 3\n")
+    git(work, "init")
+    pristine = shutil.copytree(work, scratch / "pristine")
+    test = f"{sys.executable} -B test_calc.py"
+    fix = call("edit_file", path="calc.py", old_text="a - b", new_text="a + b")
+    thread.decisions = ["accept"]
+    await thread.turn(
+        steps(f"run {test}", call("read_file", path="calc.py"), fix, f"run {test}", "escalate git add .")
+    )
+    assert [item.exit_code for item in thread.of(CommandExecution)] == [1, 0, 0, 0]
+    assert len(thread.asked) == 1
+    git(pristine, "apply", input=thread.diffs[-1].encode())
+    subprocess.run(test.split(), cwd=pristine, check=True)
+
+
+async def test_steering_reaches_the_model_in_the_same_turn(thread, model):
+    turn = thread.start("hold it")
+    await until(lambda: thread.deltas)
+    thread.steering.append("say steered")
+    model.release("it")
+    assert await turn == "steered"
+    assert [entry.text for entry in thread.history] == ["hold it", "held released", "say steered", "steered"]
+
+
+async def test_an_interrupt_keeps_the_partial_answer_and_tells_the_model(thread, model):
+    turn = thread.start("hold it")
+    await until(lambda: thread.deltas)
+    await interrupt(turn)
+    assert thread.items[-1].text == "held "
+    await thread.turn("say next")
+    sent = [message["content"] for message in model.requests[-1]["messages"][1:]]
+    assert sent[:2] == ["hold it", "held "] and "interrupted" in sent[2]
+
+
+async def test_an_interrupt_answers_every_open_call(thread):
+    turn = thread.start(together("run echo up; sleep 600", "run echo never"))
+    await until(lambda: thread.deltas)
+    await interrupt(turn)
+    assert [(item.status, item.aggregated_output) for item in thread.items] == [("failed", "up\n")]
+    assert len(thread.results) == 2
+
+
+async def test_history_cut_by_a_crash_is_repaired(new_thread, model):
+    calls = (ToolCall("a", "shell", "{}"), ToolCall("b", "shell", '{"cut'))
+    stored = msgspec.json.encode([UserEntry("hi"), AssistantEntry(calls=calls), ToolEntry("a", "ok")])
+    history = msgspec.json.decode(stored, type=list[Entry])
+    thread = new_thread(history=history)
+    await thread.turn("say hi")
+    messages = model.requests[0]["messages"]
+    assert [message.get("tool_call_id") for message in messages[3:]] == ["a", "b", None]
+    assert messages[2]["tool_calls"][1]["function"]["arguments"] == "{}"
+    assert not missing_results(history + thread.history[:1])
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("call nothing {}", "no tool 'nothing'"),
+        ("call shell {", "bad arguments"),
+        ('call shell {"command": 1}', "$.command"),
+        (call("shell", command="a\0b"), "null byte"),
+        (call("shell", command="ls", workdir="gone"), "not a folder"),
+        (call("read_file", path="a\0b"), "null"),
+    ],
+)
+async def test_the_model_is_told_of_its_mistakes(thread, script, words):
+    assert words in await thread.tool(script)
+
+
+async def test_a_disabled_tool_is_neither_offered_nor_run(new_thread, model):
+    assert "no tool" in await new_thread(disabled_tools=("shell",)).tool(call("shell", command="ls"))
+    assert "shell" not in [tool["function"]["name"] for tool in model.requests[0]["tools"]]
+
+
+async def test_a_goal_is_in_the_input_until_the_model_ends_it(thread, model):
+    thread.goal = "make it green"
+    await thread.turn()
+    await thread.turn(call("update_goal", status="complete"))
+    assert thread.goal_status == "complete"
+    assert ["make it green" in json.dumps(body) for body in model.requests] == [True, True, False]
+
+
+async def test_compaction_replaces_the_answers_with_a_summary(thread, model):
+    await thread.turn("run echo $((6 * 7))000")
+    await thread.conversation.compact(thread)
+    await thread.turn("say next")
+    assert ["42000" in json.dumps(body) for body in model.requests] == [False, True, True, False]
+    assert "<summary>" in model.requests[-1]["messages"][2]["content"]
+
+
+async def test_a_nearly_full_context_is_compacted_first(new_thread, model):
+    thread = new_thread(config={"context_window": 2000})
+    await thread.turn("say small")
+    model.input_tokens = 1900
+    await thread.turn("say big")
+    assert not thread.of(ContextCompaction)
+    assert await thread.turn("say next") == "next"
+    assert len(thread.of(ContextCompaction)) == 1
+    assert model.requests[-1]["messages"][-1]["content"] == "say next"
+
+
+async def test_an_overflow_is_compacted_even_if_the_summary_overflows_too(thread, model):
+    for _ in range(3):
+        await thread.turn(together("run seq 9000", "run true"))
+    model.requests.clear()
+    model.inject(FULL, FULL, FULL, FULL)
+    assert await thread.turn("say next") == "next"
+    sizes = [len(json.dumps(body["messages"])) for body in model.requests[1:5]]
+    assert sizes == sorted(set(sizes), reverse=True)
+    assert all(body["messages"][1]["role"] != "tool" for body in model.requests)
+
+
+async def test_a_failed_compaction_loses_nothing(thread, model):
+    await thread.turn("say hi")
+    model.inject(Refuse(401))
+    with pytest.raises(TurnFailure):
+        await thread.conversation.compact(thread)
+    assert await thread.turn("recall") == "say hi"
+    assert len(thread.history) == 4
+
+
+def test_importing_the_agent_loads_nothing_heavy():
+    code = "import sys, senpid.agent; print(*{'httpx2', 'mcp', 'psutil', 'yaml'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"\n"

@@ -1,0 +1,78 @@
+"""A small MCP server that starts at once: on stdio when run as a program, or over HTTP with `serve_http`."""
+
+import contextlib
+import json
+import os
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+TOOLS = ["echo", "pid", "env", "fail", "hang", "exit", "grow", "odd.name"]
+
+
+def call_tool(name, arguments):
+    if name == "exit":
+        os._exit(1)
+    if name == "grow":
+        TOOLS.append("grown")
+        send({"method": "notifications/tools/list_changed"})
+    text = {"pid": str(os.getpid()), "env": json.dumps(dict(os.environ))}.get(
+        name, arguments.get("text", name)
+    )
+    return {"content": [{"type": "text", "text": text}], "isError": name == "fail"}
+
+
+def answer(message):
+    """The reply to a message, or None if it gets none."""
+    params = message.get("params") or {}
+    if "id" not in message or params.get("name") == "hang":
+        return None
+    match message["method"]:
+        case "initialize":
+            result = {
+                "protocolVersion": "2025-06-18",
+                "capabilities": {"tools": {"listChanged": True}},
+                "serverInfo": {"name": "test", "version": "1"},
+            }
+        case "tools/list":
+            result = {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in TOOLS]}
+        case "tools/call":
+            result = call_tool(params["name"], params.get("arguments") or {})
+        case _:
+            return {"id": message["id"], "error": {"code": -32601, "message": "Method not found"}}
+    return {"id": message["id"], "result": result}
+
+
+def send(message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+    def do_POST(self):
+        reply = answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        if self.headers["Authorization"] != f"Bearer {self.server.token}":
+            return self.send_error(401)
+        self.send_response(200 if reply else 202)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        return self.wfile.write(json.dumps({"jsonrpc": "2.0", **reply}).encode() if reply else b"")
+
+
+@contextlib.contextmanager
+def serve_http(token):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.token = token
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/mcp"
+        finally:
+            server.shutdown()
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        if "--mute" not in sys.argv and (reply := answer(json.loads(line))):
+            send(reply)
