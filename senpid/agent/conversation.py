@@ -36,7 +36,6 @@ class Conversation:
         self._agent = agent
         self._transcript = Transcript(history)
         self._memory = ThreadMemory()
-        self._warned: set[str] = set()
 
     async def run_turn(self, host: Host, inputs: Sequence[Input], output_schema: Json | None = None) -> None:
         """Work until the model is done. With no inputs, it goes on with the thread's goal.
@@ -44,7 +43,7 @@ class Conversation:
         Raises TurnFailure or TurnCancelled. Cancel the task to interrupt. History stays valid in every case.
         """
         self._repair(host)
-        skills = self._agent.skills(self.settings.cwd).skills
+        skills = self._agent.skills(self.settings.cwd).skills if self.settings.skills else []
         self._append(host, self._message(host, inputs, skills) if inputs else [prompt.CONTINUE])
         diff = TurnDiff()
         try:
@@ -150,7 +149,7 @@ class Conversation:
         settings = self.settings
         files = self._agent.guidance.instructions(settings.cwd)
         for file in files:
-            self._warn_once(host, file.problem)
+            self._memory.warn_once(host, file.problem)
         instructions = prompt.workspace_instructions(settings, files, skills)
         if goal := host.active_goal():
             instructions += prompt.goal_instructions(goal)
@@ -187,15 +186,10 @@ class Conversation:
                     raise TurnFailure(
                         "other", problem, f"check [mcp_servers.{server.name}] and `senpid logs`"
                     )
-                self._warn_once(host, problem)
+                self._memory.warn_once(host, problem)
 
     def _message(self, host: Host, inputs: Sequence[Input], skills: Sequence[Skill]) -> list[Entry]:
         return entries_for(inputs, self.settings.cwd, skills, self._agent.guidance, host)
-
-    def _warn_once(self, host: Host, problem: str | None) -> None:
-        if problem and problem not in self._warned:
-            self._warned.add(problem)
-            host.warning(problem)
 
     def _repair(self, host: Host) -> None:
         if results := missing_results(self._transcript.entries):

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 
-class _Policy(Struct, frozen=True, rename="camel", tag_field="type"):
+class _Policy(Struct, frozen=True, rename="camel", tag_field="type", forbid_unknown_fields=True):
     pass
 
 
@@ -74,6 +74,7 @@ class ThreadSettings(Struct, frozen=True, kw_only=True):
     base_instructions: str | None = None
     developer_instructions: str | None = None
     shell_environment: ShellEnvironmentPolicy = ShellEnvironmentPolicy()
+    skills: bool = True
     disabled_tools: tuple[str, ...] = ()
     disabled_mcp_servers: tuple[str, ...] = ()
 

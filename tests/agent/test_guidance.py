@@ -56,7 +56,7 @@ async def test_an_overlong_file_is_cut_with_one_warning(thread, model, work):
     assert "TAIL" not in system(model) and len(thread.warnings) == 1
 
 
-async def test_skills_are_listed_and_read_on_demand(thread, model, work, config_file):
+async def test_skills_are_listed_and_read_on_demand(thread, new_thread, model, work, config_file):
     put(
         work / ".agents/skills/ship/SKILL.md",
         "\ufeff---\r\nname: ship\r\ndescription: >\r\n  Ship\r\n  it\r\n---\r\nSTEPS",
@@ -76,3 +76,5 @@ async def test_skills_are_listed_and_read_on_demand(thread, model, work, config_
     assert "ship: Ship it" in system(model) and "STEPS" not in json.dumps(model.requests)
     await thread.turn("please $ship")
     assert "STEPS" in model.requests[-1]["messages"][-1]["content"]
+    await new_thread(skills=False).turn("please $ship")
+    assert "Ship it" not in json.dumps(model.requests[-1])

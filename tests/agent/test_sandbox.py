@@ -14,6 +14,7 @@ import pytest
 from senpid.agent.sandbox import seatbelt
 from senpid.agent.sandbox.launch import Launch
 from senpid.agent.settings import ExternalSandbox, FullAccess, ReadOnly, WorkspaceWrite
+from senpid.agent.tools.shell import shell_program
 from tests.agent.harness import git, running
 from tests.support.model import call
 from tests.support.waiting import until
@@ -188,6 +189,15 @@ async def test_a_command_cannot_turn_a_writable_root_elsewhere(new_thread, work,
     thread = new_thread(sandbox=WorkspaceWrite(writable_roots=(f"{work}/build",)))
     assert await works(thread, f"ln -s {scratch} build")
     assert not await works(thread, f"touch {scratch}/outside")
+    assert "symlink" in thread.warnings[0]
+
+
+async def test_a_new_inner_repository_does_not_unlock_the_outer_one(new_thread, tmp):
+    git(tmp, "init")
+    (tmp / "sub").mkdir()
+    thread = new_thread(cwd=tmp / "sub")
+    assert await works(thread, "git init")
+    assert not await works(thread, "touch ../.git/hooks/x || touch .git/hooks/x")
 
 
 @linux_only
@@ -205,6 +215,8 @@ async def test_with_no_sandbox_every_command_is_asked_or_refused(
     if broken:
         (scratch / "bwrap").write_text("#!/bin/sh\necho no namespaces; exit 1")
         (scratch / "bwrap").chmod(0o755)
+    shell_program()  # found and cached while the system's folders are in sight
+    monkeypatch.setattr(os, "defpath", str(scratch))
     monkeypatch.setenv("PATH", str(scratch))
     assert "Refused" in await new_thread(approval="never").tool("run : > made")
     assert not (work / "made").exists()

@@ -38,7 +38,7 @@ class Access:
         self.confined = settings.confined
         self.network = True
         self.rules = {Path("/"): Right.READ if self.confined else Right.WRITE}
-        self.distrusted: list[Path] = []
+        self.problems: list[str] = []
         if not isinstance(policy, ReadOnly | WorkspaceWrite):
             return
         self.network = policy.network_access
@@ -52,15 +52,16 @@ class Access:
 
         # A command could have planted a link inside a root, to turn another root towards anywhere.
         real_roots = [real(root) for root in roots]
+        distrusted = []
         for root, target in zip(roots, real_roots, strict=True):
             if any(link.is_relative_to(other) for link in _links_to(root) for other in real_roots):
-                self.distrusted.append(root)
+                distrusted.append(root)
             elif target.is_dir():
                 self.rules[target] = Right.WRITE
         for path in own.hidden:
             self.rules[real(path)] = Right.NONE
         for path in (cwd, own.config_folder / "skills"):
-            if path not in self.distrusted and self.right(real(path)) is Right.NONE:
+            if path not in distrusted and self.right(real(path)) is Right.NONE:
                 self.rules.setdefault(real(path), Right.READ)
 
         if self.right(real(own.config_folder)) is Right.WRITE:
@@ -68,13 +69,20 @@ class Access:
                 own.config_folder.mkdir(0o700, parents=True)
         for path in (own.config_folder, *own.hidden, *_git_folders(projects)):
             self._protect(path)
+        for root, target in zip(projects, real_roots, strict=False):
+            if target.is_dir() and self.right(target) is not Right.WRITE:
+                why = (
+                    "is reached through a symlink that commands could change"
+                    if root in distrusted
+                    else "holds or leads to protected files"
+                )
+                self.problems.append(f"The sandbox keeps {root} read-only, because it {why}.")
 
     def right(self, path: Path) -> Right:
         """The right to a path that holds no symlink."""
-        rules = {
-            _folded(rule): right for rule, right in sorted(self.rules.items(), key=lambda rule: -rule[1])
-        }
-        return next(rules[name] for name in map(_folded, (path, *path.parents)) if name in rules)
+        name = _prefix(path)
+        matches = ((_prefix(rule), right) for rule, right in self.rules.items())
+        return min((-len(rule), right) for rule, right in matches if name.startswith(rule))[1]
 
     def tool_right(self, path: Path) -> Right:
         """The same for the file tools, which run in the server and so would see its own /proc."""
@@ -110,11 +118,17 @@ def real(path: Path | str) -> Path:
 
 
 def repository_root(folder: Path) -> Path | None:
-    return next((each for each in (folder, *folder.parents) if os.path.lexists(f"{each}/.git")), None)
+    return next(_repositories_around(folder), None)
 
 
-def _folded(path: Path) -> str:
-    return str(path).casefold() if sys.platform == "darwin" else str(path)
+def _repositories_around(folder: Path) -> Iterator[Path]:
+    return (each for each in (folder, *folder.parents) if os.path.lexists(f"{each}/.git"))
+
+
+def _prefix(path: Path) -> str:
+    """What the name of everything at or under `path` starts with. macOS ignores case."""
+    name = str(path).rstrip("/") + "/"
+    return name.casefold() if sys.platform == "darwin" else name
 
 
 def _temporary_folders(policy: ReadOnly | WorkspaceWrite) -> list[Path]:
@@ -142,7 +156,7 @@ def _links_to(path: Path) -> Iterator[Path]:
 def _git_folders(projects: Iterable[Path]) -> Iterator[Path]:
     """Git runs what its hooks and config name, outside any sandbox."""
     for project in projects:
-        if root := repository_root(real(project)):
+        for root in _repositories_around(real(project)):
             yield root / ".git"
             if git_dir := _pointer(root / ".git", "gitdir: "):  # a worktree or a submodule
                 yield git_dir

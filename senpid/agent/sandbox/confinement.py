@@ -26,7 +26,8 @@ class Sandbox:
         if sys.platform == "darwin":
             program = shutil.which(seatbelt.PROGRAM)
         elif os.uname().machine in seccomp.ABIS and sys.platform == "linux":
-            program = shutil.which("bwrap")
+            # The system's copy comes first, since PATH may hold a folder that commands can write.
+            program = shutil.which("bwrap", path=os.defpath) or shutil.which("bwrap")
         else:
             return f"there is no sandbox for {sys.platform} on {os.uname().machine}"
         if not program:

@@ -27,11 +27,17 @@ class ToolError(Exception):
 
 @dataclass
 class ThreadMemory:
-    """What the tools remember while a thread is loaded."""
+    """What is remembered only while a thread is loaded."""
 
     approved: set[Hashable] = field(default_factory=set)
     mark: str = field(default_factory=lambda: os.urandom(8).hex())
     may_have_processes: bool = False
+    warned: set[str] = field(default_factory=set)
+
+    def warn_once(self, host: Host, problem: str | None) -> None:
+        if problem and problem not in self.warned:
+            self.warned.add(problem)
+            host.warning(problem)
 
 
 @dataclass
@@ -43,7 +49,10 @@ class ToolContext:
     diff: TurnDiff
 
     def access(self) -> Access:
-        return self.agent.access(self.settings)
+        access = self.agent.access(self.settings)
+        for problem in access.problems:
+            self.memory.warn_once(self.host, problem)
+        return access
 
     @contextlib.contextmanager
     def showing(self, item: CommandExecution | FileChange | McpToolCall) -> Iterator[None]:
