@@ -17,6 +17,7 @@ from senpid.errors import describe
 
 MAX_INSTRUCTION_CHARS = 32 * 1024  # of each AGENTS.md
 _MAX_DESCRIPTION_CHARS = 1024
+_INSTRUCTION_NAMES = ("AGENTS.override.md", "AGENTS.md")
 _MAX_SKILL_DEPTH = 3
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.{0,16384}?)\n---[ \t]*(\n|$)", re.S)
 
@@ -65,7 +66,7 @@ class Guidance:
         """The user's own, then the project's from its root down to `cwd`."""
         found = []
         for folder in dict.fromkeys([str(self._own.config_folder), *_project_folders(cwd)]):
-            for path in (f"{folder}/AGENTS.override.md", f"{folder}/AGENTS.md"):
+            for path in (f"{folder}/{name}" for name in _INSTRUCTION_NAMES):
                 if version := _version(path):
                     found.append(self._instructions(path, cwd, version))
                     break
@@ -92,7 +93,8 @@ class Guidance:
         """A project's file may be a link to the key, so these are read under the sandbox's rules too."""
         target = real(path)
         access = Access(ThreadSettings(cwd=cwd, sandbox=ReadOnly()), self._own)
-        if access.tool_right(target) is Right.NONE and target != real(self._own.config_folder) / "AGENTS.md":
+        users_own = target.parent == real(self._own.config_folder) and target.name in _INSTRUCTION_NAMES
+        if access.tool_right(target) is Right.NONE and not users_own:
             raise PermissionError("it leads to a file that the sandbox hides")
         return edits.plain(files.load(target).data.decode())
 

@@ -36,7 +36,8 @@ class Agent:
     ) -> None:
         self.model = model
         self.config_file = config_file = config_file.absolute()
-        secrets = [path.absolute() for path in (*hidden, config_file, key_file(model, config_file)) if path]
+        own = (config_file.parent, config_file, key_file(model, config_file))  # either file may be a link
+        secrets = [path.absolute() for path in (*hidden, *own) if path]
         self._own = OwnPaths(config_file.parent, secrets)
         self.secret_variables = secret_variables(model, mcp_servers)
         self.guidance = Guidance(self._own)

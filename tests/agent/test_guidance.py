@@ -37,9 +37,14 @@ async def test_instructions_come_in_order_and_follow_the_disk(new_thread, model,
         "SUB",
     ]
     put(work / "AGENTS.md", "EDITED")
+    put(config_file.parent / "AGENTS.override.md", "MINE")
     put(work / "sub/AGENTS.override.md", "OVERRIDE")
     await thread.turn("hi")
-    assert [line for line in system(model).split("\n") if line.isupper()][3:] == ["EDITED", "OVERRIDE"]
+    assert [line for line in system(model).split("\n") if line.isupper()][2:] == [
+        "MINE",
+        "EDITED",
+        "OVERRIDE",
+    ]
 
 
 async def test_a_link_to_a_secret_is_not_followed(thread, model, work, state):

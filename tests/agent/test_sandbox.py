@@ -156,6 +156,18 @@ async def test_the_config_cannot_be_changed_from_a_workspace_that_holds_it(
     assert config_file.read_text() == "# config-secret\n"
 
 
+async def test_a_key_rotated_during_a_command_stays_hidden(new_thread, work, config_file):
+    key = config_file.parent / "key"
+    key.write_text("old-secret")
+    thread = new_thread(config={"api_key_file": "key"})
+    turn = thread.start(f"run echo up; until [ -e go ]; do sleep 0.01; done; cat {key}")
+    await until(lambda: thread.deltas)
+    key.with_name("next").write_text("new-secret")
+    key.with_name("next").replace(key)
+    (work / "go").touch()
+    assert "secret" not in (await turn).replace(str(key), "")
+
+
 async def test_a_missing_config_cannot_be_created(new_thread, private_home, config_file):
     config_file.unlink()
     config_file.parent.rmdir()

@@ -21,7 +21,7 @@ class Right(IntEnum):
 
 
 class OwnPaths(Struct, frozen=True):
-    """senpid's files. The config's folder cannot be changed, and its skills can always be read."""
+    """senpid's files. The config's folder is among `hidden`, but its skills can always be read."""
 
     config_folder: Path
     hidden: Sequence[Path]
@@ -64,10 +64,11 @@ class Access:
             if path not in distrusted and self.right(real(path)) is Right.NONE:
                 self.rules.setdefault(real(path), Right.READ)
 
-        if self.right(real(own.config_folder)) is Right.WRITE:
+        config_folder = real(own.config_folder)
+        if self.right(config_folder.parent) is Right.WRITE:
             with contextlib.suppress(OSError):  # a mount needs a folder, and a command must not make it first
-                own.config_folder.mkdir(0o700, parents=True)
-        for path in (own.config_folder, *own.hidden, *_git_folders(projects)):
+                config_folder.mkdir(0o700, parents=True)
+        for path in (*own.hidden, *_git_folders(projects)):
             self._protect(path)
         for root, target in zip(projects, real_roots, strict=False):
             if target.is_dir() and self.right(target) is not Right.WRITE:
