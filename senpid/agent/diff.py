@@ -1,16 +1,23 @@
 """Unified diffs in the form that `git apply` takes."""
 
+import bisect
 import difflib
 import os
 import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
 
 from senpid.agent.sandbox.files import Snapshot
 
 _CONTEXT = 3
-_MAX_COMPARISONS = 25_000_000  # difflib is quadratic at worst; past this the changed span is one hunk
+_MAX_COMPARISONS = 1_000_000  # difflib is quadratic at worst; past this a span counts as replaced whole
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _NEEDS_ESCAPE = re.compile(r'[\x00-\x1f\x7f"\\]')
+
+_Change = tuple[int, int, int, int]  # from and to in the old lines, from and to in the new
 
 
 class TurnDiff:
@@ -52,7 +59,7 @@ def file_patch(name: str, before: Snapshot | None, after: bytes | None) -> str:
 
 def hunks(before: str, after: str) -> str:
     old, new = split_lines(before), split_lines(after)
-    groups: list[list[tuple[int, int, int, int]]] = []
+    groups: list[list[_Change]] = []
     for change in _changes(old, new):
         if groups and change[0] - groups[-1][-1][1] <= 2 * _CONTEXT:
             groups[-1].append(change)
@@ -77,16 +84,39 @@ def hunks(before: str, after: str) -> str:
     )
 
 
-def _changes(old: list[str], new: list[str]) -> list[tuple[int, int, int, int]]:
-    """The spans that differ. An edit is mostly small, so the equal ends are cut off first."""
+def _changes(old: list[str], new: list[str]) -> Iterator[_Change]:
+    """The spans that differ. Only what lies between the equal ends, and then between anchors, is compared."""
     shorter = min(len(old), len(new))
     start = next((n for n in range(shorter) if old[n] != new[n]), shorter)
     end = next((n for n in range(shorter - start) if old[-1 - n] != new[-1 - n]), shorter - start)
     old, new = old[start : len(old) - end], new[start : len(new) - end]
-    if len(old) * len(new) > _MAX_COMPARISONS:
-        return [(start, start + len(old), start, start + len(new))]
-    opcodes = difflib.SequenceMatcher(None, old, new).get_opcodes()
-    return [(start + a, start + b, start + c, start + d) for tag, a, b, c, d in opcodes if tag != "equal"]
+    for (i, j), (next_i, next_j) in pairwise([(-1, -1), *_anchors(old, new), (len(old), len(new))]):
+        removed, added = old[i + 1 : next_i], new[j + 1 : next_j]
+        if removed == added:
+            continue
+        spans = [(0, len(removed), 0, len(added))]
+        if 1 < len(removed) * len(added) <= _MAX_COMPARISONS:
+            opcodes = difflib.SequenceMatcher(None, removed, added).get_opcodes()
+            spans = [(a, b, c, d) for tag, a, b, c, d in opcodes if tag != "equal"]
+        old_at, new_at = start + i + 1, start + j + 1
+        yield from ((old_at + a, old_at + b, new_at + c, new_at + d) for a, b, c, d in spans)
+
+
+def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
+    """The longest run, in the same order on both sides, of lines that occur once on each: a patience diff."""
+    in_old, in_new = Counter(old), Counter(new)
+    places = {line: j for j, line in enumerate(new) if in_old[line] == in_new[line] == 1}
+    ends: list[tuple[int, int]] = []  # for each length, the run that ends earliest
+    previous = {}
+    for pair in ((i, places[line]) for i, line in enumerate(old) if line in places):
+        length = bisect.bisect(ends, pair[1], key=itemgetter(1))
+        if length:
+            previous[pair] = ends[length - 1]
+        ends[length : length + 1] = [pair]
+    run = ends[-1:]
+    while run and run[-1] in previous:
+        run.append(previous[run[-1]])
+    return run[::-1]
 
 
 def _span(start: int, end: int) -> str:

@@ -7,9 +7,8 @@ import os
 import signal
 from collections.abc import Callable
 
-from senpid.agent.sandbox.launch import Launch
+from senpid.agent.sandbox.launch import MARK_VARIABLE, Launch
 
-MARK_VARIABLE = "SENPID_COMMAND"  # inherited, so it finds descendants that left the process group
 KEPT_BYTES = 1024 * 1024
 
 _READ_BYTES = 256 * 1024

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from senpid.agent import edits
-from senpid.agent.diff import TurnDiff
+from senpid.agent.diff import TurnDiff, hunks
 from senpid.agent.items import FileChange
 from senpid.agent.sandbox.files import MAX_FILE_BYTES, Snapshot
 from tests.agent.harness import git
@@ -61,6 +61,15 @@ def test_an_edit_gives_the_same_result_however_the_file_was_saved(text, old, new
     if sum(text.startswith(old, at) for at in range(len(text))) != 1:
         with pytest.raises(edits.EditError):
             edits.substitute(saved(text), old, new, False)
+
+
+def test_far_apart_edits_in_a_long_file_give_small_hunks():
+    text = "".join(f"line {n}\n" for n in range(20_000))
+    patch = hunks(text, text.replace("line 9\n", "").replace("line 19000\n", "x\n"))
+    assert [line for line in patch.split("\n") if line.startswith("@")] == [
+        "@@ -7,7 +7,6 @@",
+        "@@ -18998,7 +18997,7 @@",
+    ]
 
 
 async def test_edits_keep_bom_line_endings_and_mode(thread, work):

@@ -1,17 +1,19 @@
 """The turn loop: steering, interruption, goals, compaction, and a whole piece of work."""
 
+import asyncio
 import json
 import shutil
 import subprocess
 import sys
+import uuid
 
 import msgspec
 import pytest
 
 from senpid.agent.history import AssistantEntry, Entry, ToolCall, ToolEntry, UserEntry, missing_results
 from senpid.agent.host import TurnFailure
-from senpid.agent.items import CommandExecution, ContextCompaction
-from tests.agent.harness import git, interrupt
+from senpid.agent.items import CommandExecution, ContextCompaction, FileChange
+from tests.agent.harness import git, interrupt, running
 from tests.support.model import Refuse, call, steps, together
 from tests.support.waiting import until
 
@@ -147,3 +149,16 @@ async def test_a_failed_compaction_loses_nothing(thread, model):
 def test_importing_the_agent_loads_nothing_heavy():
     code = "import sys, senpid.agent; print(*{'httpx2', 'mcp', 'psutil', 'yaml'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code]) == b"\n"
+
+
+async def test_an_interrupt_at_any_moment_leaves_a_valid_history_and_no_process(thread):
+    nap = f"600.{uuid.uuid4().int}"
+    await thread.turn("run true")
+    for moment in range(40):
+        turn = thread.start(together(f"write file {moment}", f"run sleep {nap}"))
+        await asyncio.sleep(moment * 0.0005)
+        await interrupt(turn)
+        calls = [each.id for entry in thread.history for each in getattr(entry, "calls", ())]
+        assert calls == [entry.call_id for entry in thread.history if isinstance(entry, ToolEntry)]
+    assert len(thread.diffs) == sum(item.status == "completed" for item in thread.of(FileChange))
+    await until(lambda: not running(nap))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from senpid.agent.sandbox import seccomp
 from senpid.agent.sandbox.access import Access, Right
-from senpid.agent.sandbox.launch import TREE_VARIABLE, Launch
+from senpid.agent.sandbox.launch import MARK_VARIABLE, TREE_VARIABLE, Launch
 
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc"),
@@ -28,7 +28,7 @@ def confine(program: str, launch: Launch, access: Access) -> Launch:
     return Launch(
         [program, "--args", str(hidden_options), "--seccomp", str(call_filter), "--", *launch.argv],
         "/",
-        {name: value for name, value in launch.env.items() if name == TREE_VARIABLE},
+        {name: value for name, value in launch.env.items() if name in (TREE_VARIABLE, MARK_VARIABLE)},
         (hidden_options, call_filter),
     )
 

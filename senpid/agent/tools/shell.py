@@ -5,6 +5,7 @@ import functools
 import os
 import shlex
 import shutil
+import sys
 import time
 from typing import Annotated, Literal
 
@@ -13,7 +14,7 @@ from msgspec import Meta, Struct
 from senpid.agent import process
 from senpid.agent.environment import command_environment
 from senpid.agent.items import CommandExecution, UnknownAction
-from senpid.agent.sandbox.launch import Launch
+from senpid.agent.sandbox.launch import MARK_VARIABLE, Launch
 from senpid.agent.tools.base import Tool, ToolContext, ToolError, milliseconds_since, parameter, spec
 
 DEFAULT_TIMEOUT_MS = 120_000
@@ -44,11 +45,11 @@ async def _run(context: ToolContext, arguments: _Arguments) -> str:
         confined = await _settle_rights(context, arguments, item)
         mark = f"{context.memory.mark}.{item.id}"
         env = command_environment(context.settings.shell_environment, context.agent.secret_variables)
-        launch = Launch(argv, cwd, env | {"PWD": cwd, process.MARK_VARIABLE: mark})
+        launch = Launch(argv, cwd, env | {"PWD": cwd, MARK_VARIABLE: mark})
         if confined:
             launch = context.agent.sandbox.confine(launch, context.access())
-        can_outlive = not launch.descriptors  # bubblewrap's process namespace ends with its command
-        context.memory.may_have_processes |= can_outlive
+        # On Linux, the sandbox's process namespace ends with its command.
+        context.memory.may_have_processes |= not (confined and sys.platform == "linux")
 
         timeout_ms = min(arguments.timeout_ms or DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS)
         output = process.Output(functools.partial(context.host.output_delta, item))
@@ -58,7 +59,7 @@ async def _run(context: ToolContext, arguments: _Arguments) -> str:
         finally:
             item.aggregated_output = output.text()
             item.duration_ms = milliseconds_since(started)
-            if code is None and can_outlive:
+            if code is None:  # a sandbox too, if it was killed before it could tie its life to its parent
                 await asyncio.to_thread(process.kill_marked, mark)
         item.exit_code = _TIMED_OUT if code is None else code
         item.status = "completed" if code == 0 else "failed"
