@@ -1,0 +1,67 @@
+"""Questions to a thread's subscribers. The first answer wins, and no answer approves nothing."""
+
+import asyncio
+import itertools
+from typing import TYPE_CHECKING, NamedTuple
+
+from senpid.agent.host import Decision
+from senpid.protocol import envelope
+from senpid.protocol.envelope import Json, RequestId
+from senpid.server.connection import Connection
+
+if TYPE_CHECKING:
+    from senpid.server.thread import Thread
+
+DECISIONS: tuple[Decision, ...] = ("accept", "acceptForSession", "decline", "cancel")
+
+
+class _Question(NamedTuple):
+    thread: "Thread"
+    frame: bytes
+    asked: set[Connection]
+    answer: asyncio.Future[Decision]
+
+
+class Approvals:
+    def __init__(self) -> None:
+        self._ids = itertools.count()
+        self._open: dict[RequestId, _Question] = {}
+
+    def ask(self, thread: "Thread", method: str, params: Json) -> asyncio.Future[Decision]:
+        request_id = next(self._ids)
+        frame = envelope.request(request_id, method, params)
+        question = _Question(thread, frame, set(), asyncio.get_running_loop().create_future())
+        thread.outbox.flush()
+        self._open[request_id] = question
+        for client in tuple(thread.subscribers):
+            self._put(question, client)
+        return question.answer
+
+    def ask_again(self, thread: "Thread", client: Connection) -> None:
+        for question in self._of(thread).values():
+            if not question.answer.done():
+                self._put(question, client)
+
+    def _put(self, question: _Question, client: Connection) -> None:
+        question.asked.add(client)
+        client.send(question.frame)
+
+    def answer(self, client: Connection, request_id: RequestId, decision: object) -> None:
+        """An error, or a decision that was not on offer, declines."""
+        question = self._open.get(request_id)
+        if question and client in question.asked and not question.answer.done():
+            question.answer.set_result(next((known for known in DECISIONS if known == decision), "decline"))
+            self._resolve(request_id)
+
+    def withdraw(self, thread: "Thread") -> None:
+        for request_id in self._of(thread):
+            self._resolve(request_id)
+
+    def is_waiting(self, thread: "Thread") -> bool:
+        return bool(self._of(thread))
+
+    def _of(self, thread: "Thread") -> dict[RequestId, _Question]:
+        return {key: question for key, question in self._open.items() if question.thread is thread}
+
+    def _resolve(self, request_id: RequestId) -> None:
+        self._open.pop(request_id).thread.tell("serverRequest/resolved", requestId=request_id)

@@ -1,0 +1,121 @@
+"""The server process: open the store, serve one address, stop on a signal."""
+
+import asyncio
+import gc
+import logging
+import math
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+from senpid.agent import Agent
+from senpid.errors import ConfigError, SenpidError, describe
+from senpid.instance import Instance
+from senpid.instance.address import TcpAddress, parse_address
+from senpid.instance.config import Config, load_config
+from senpid.instance.files import make_private_folder
+from senpid.instance.token import AUTH_OFF, load_token, token_path
+from senpid.server.app import STOP_SECONDS, App
+from senpid.server.store.database import Database
+from senpid.transport.link import Link
+
+log = logging.getLogger(__name__)
+
+STDIO = "stdio://"
+UNLOAD_VARIABLE = "SENPID_THREAD_UNLOAD_SECONDS"
+UNLOAD_SECONDS = 60.0
+WORKERS = 4
+
+
+def run(instance: Instance, listen: str, ws_auth: str | None) -> None:
+    """Serve until a signal comes or stdin ends. Raises SenpidError if it cannot start."""
+    logging.basicConfig(format="%(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    config = load_config(instance.config_file)
+    unload_seconds = _unload_seconds()
+    try:
+        make_private_folder(instance.data_folder)
+        with closing(Database(instance.store_file)) as database:
+            app = App(_agent(instance, config, ws_auth), database, unload_seconds)
+            asyncio.run(_serve(app, instance, listen, ws_auth))
+    except OSError as error:
+        raise SenpidError(f"the app-server cannot run: {describe(error)}") from None
+
+
+def _unload_seconds() -> float:
+    text = os.environ.get(UNLOAD_VARIABLE)
+    try:
+        seconds = float(text or UNLOAD_SECONDS)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise ConfigError(f"{UNLOAD_VARIABLE} must be a number of seconds, not {text!r}")
+    return seconds
+
+
+def _agent(instance: Instance, config: Config, ws_auth: str | None) -> Agent:
+    named = [file for each in config.instances.values() for file in (each.env_file, each.ws_auth)]
+    secrets = [instance.config_root / os.path.expanduser(file) for file in named if file and file != AUTH_OFF]
+    hidden: list[Path | None] = [
+        *instance.private_folders,
+        instance.folder,
+        token_path(instance, ws_auth),
+        *secrets,
+    ]
+    return Agent(
+        config.model, config.mcp_servers, config_file=instance.config_file, hidden=filter(None, hidden)
+    )
+
+
+async def _serve(app: App, instance: Instance, listen: str, ws_auth: str | None) -> None:
+    loop = asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(WORKERS))
+    sys.setswitchinterval(0.001)  # how long a busy worker can keep the event loop waiting
+    gc.freeze()
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        loop.add_signal_handler(number, stop.set)
+    if listen == STDIO:
+        await _serve_stdio(app, stop)
+    else:
+        await _serve_socket(app, stop, instance, listen, ws_auth)
+
+
+async def _serve_stdio(app: App, stop: asyncio.Event) -> None:
+    from senpid.transport.stdio import StdioLink, open_stdio
+
+    def accept(link: StdioLink) -> None:
+        app.accept(link)
+        link.on_eof = stop.set
+
+    link: Link = await open_stdio(accept)
+    link.finished.add_done_callback(lambda _: stop.set())
+    await stop.wait()
+    await app.close()
+    link.close()
+    await asyncio.wait([link.finished], timeout=STOP_SECONDS)
+    link.abort()
+
+
+async def _serve_socket(
+    app: App, stop: asyncio.Event, instance: Instance, listen: str, ws_auth: str | None
+) -> None:
+    from senpid.transport.listeners import Listeners
+    from senpid.transport.sockets import bind
+
+    address = parse_address(listen, instance.socket, auth_off=ws_auth == AUTH_OFF)
+    if listen == "unix://":
+        make_private_folder(instance.socket_folder)
+    listeners = Listeners(
+        app.accept, load_token(instance, ws_auth) if isinstance(address, TcpAddress) else None
+    )
+    bound = bind(address)
+    listeners.add(bound)
+    log.info("listening on %s", bound.address.url)
+    await stop.wait()
+    listeners.stop_accepting()
+    await app.close()
+    await listeners.close()

@@ -1,0 +1,1 @@
+"""One handler for each method. `senpid.server.registry` names them."""

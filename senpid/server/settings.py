@@ -1,0 +1,130 @@
+"""A thread's settings, and how a request changes them. What a request leaves out stays as it was."""
+
+import os
+from typing import Any
+
+from msgspec.structs import replace
+
+from senpid.agent.settings import FullAccess, ReadOnly, SandboxPolicy, ThreadSettings, WorkspaceWrite
+from senpid.server.errors import invalid, unsupported
+from senpid.server.params import Overrides, SandboxMode, TurnStart
+
+PROVIDER = "senpid"
+LOCAL = "local"
+
+PROFILES: dict[str, SandboxMode] = {
+    ":read-only": "read-only",
+    ":workspace": "workspace-write",
+    ":danger-full-access": "danger-full-access",
+}
+
+_ENVIRONMENT_TOOLS = ("shell", "read_file", "edit_file", "write_file", "delete_file")
+_PLAN_INSTRUCTIONS = "Plan only: read what you need, change nothing, and answer with a plan for the work."
+
+
+class Settings(ThreadSettings, frozen=True, kw_only=True):
+    """The agent's settings, and those that only the wire knows. Stored whole, defaults too."""
+
+    profile: str | None = None
+    # What workspace-write means for this thread, even while another mode is in force.
+    workspace: WorkspaceWrite = WorkspaceWrite()
+    workspace_roots: tuple[str, ...] | None = None  # None: just the thread's folder
+    planning: bool = False
+    mode_instructions: str | None = None
+    goals: bool = True
+    shell_tool: bool = True
+    has_environment: bool = True  # without one there is no shell and no file to reach
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        return (self.cwd,) if self.workspace_roots is None else self.workspace_roots
+
+    def with_mode(self, mode: SandboxMode, profile: str | None = None) -> "Settings":
+        policies: dict[SandboxMode, SandboxPolicy] = {
+            "read-only": ReadOnly(),
+            "workspace-write": self.workspace,
+            "danger-full-access": FullAccess(),
+        }
+        return replace(self, sandbox=policies[mode], profile=profile)
+
+    def for_agent(self) -> ThreadSettings:
+        sandbox = self.sandbox
+        if isinstance(sandbox, WorkspaceWrite):
+            others = tuple(root for root in self.roots if root != self.cwd)
+            sandbox = replace(sandbox, writable_roots=sandbox.writable_roots + others)
+        notes = [self.developer_instructions, self.mode_instructions]
+        if self.planning:
+            sandbox = sandbox if isinstance(sandbox, ReadOnly) else ReadOnly()
+            notes.append(_PLAN_INSTRUCTIONS)
+        instructions = "\n\n".join(filter(None, notes)) or None
+        off = _ENVIRONMENT_TOOLS if not self.has_environment else () if self.shell_tool else ("shell",)
+        return replace(self, sandbox=sandbox, disabled_tools=off, developer_instructions=instructions)
+
+    def same_rights(self, other: "Settings") -> bool:
+        neutral = dict.fromkeys(("model", "effort", "summary", "profile", "mode_instructions"))
+        return replace(self, **neutral) == replace(other, **neutral)
+
+    def checked(self) -> "Settings":
+        for root in getattr(self.sandbox, "writable_roots", ()) + self.workspace.writable_roots:
+            if not os.path.isabs(root) or "\0" in root:
+                raise invalid(f"writableRoots must be absolute paths, and {root!r} is not")
+        if isinstance(self.sandbox, WorkspaceWrite) and not any(
+            _holds(root, self.cwd) for root in self.roots
+        ):
+            raise unsupported("runtimeWorkspaceRoots that leave out the thread's cwd")
+        return self
+
+
+def _holds(root: str, path: str) -> bool:
+    return os.path.commonpath([root, path]) == os.path.normpath(root)
+
+
+def stated(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _moved(settings: Settings, cwd: str | None, roots: tuple[str, ...] | None) -> Settings:
+    if cwd is not None:
+        cwd = os.path.abspath(cwd)
+        if not os.path.isdir(cwd):
+            raise invalid(f"cwd {cwd} is not a folder")
+        if roots is None and settings.workspace_roots:
+            roots = tuple(cwd if root == settings.cwd else root for root in settings.workspace_roots)
+    moved = replace(settings, **stated(cwd=cwd, workspace_roots=roots))
+    return replace(moved, workspace_roots=None) if moved.workspace_roots == (moved.cwd,) else moved
+
+
+def with_overrides(settings: Settings, params: Overrides) -> Settings:
+    settings = _moved(settings, params.cwd, params.runtime_workspace_roots)
+    if params.environments is not None:
+        if [environment.environment_id for environment in params.environments] not in ([], [LOCAL]):
+            raise unsupported(f"environments other than `{LOCAL}`")
+        settings = replace(settings, has_environment=bool(params.environments))
+        for environment in params.environments:
+            settings = _moved(settings, environment.cwd, environment.runtime_workspace_roots)
+    if params.permissions is not None:
+        if params.permissions not in PROFILES:
+            raise invalid(f"permissions must be one of {', '.join(PROFILES)}, not `{params.permissions}`")
+        settings = settings.with_mode(PROFILES[params.permissions], params.permissions)
+    return replace(settings, **stated(model=params.model or None, approval=params.approval_policy))
+
+
+def for_turn(settings: Settings, params: TurnStart) -> Settings:
+    """A turn's overrides last for the turns after it too."""
+    settings = replace(
+        with_overrides(settings, params), **stated(effort=params.effort, summary=params.summary)
+    )
+    if (policy := params.sandbox_policy) is not None:
+        if params.permissions is not None:
+            raise invalid("`permissions` cannot be combined with `sandboxPolicy`")
+        workspace = policy if isinstance(policy, WorkspaceWrite) else settings.workspace
+        settings = replace(settings, sandbox=policy, workspace=workspace, profile=None)
+    if (mode := params.collaboration_mode) is not None:
+        settings = replace(
+            settings,
+            model=mode.settings.model or None,
+            effort=mode.settings.reasoning_effort,
+            planning=mode.mode == "plan",
+            mode_instructions=mode.settings.developer_instructions,
+        )
+    return settings.checked()

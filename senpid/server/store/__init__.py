@@ -1,0 +1,1 @@
+"""The thread store: one SQLite file that several server processes can share."""

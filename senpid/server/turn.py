@@ -1,0 +1,236 @@
+"""One turn, from its start to its one `turn/completed`. It is the agent's `Host`."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Literal
+
+from msgspec.structs import astuple
+
+from senpid.agent import Conversation
+from senpid.agent.history import Entry
+from senpid.agent.host import Decision, TokenUsage, TurnCancelled, TurnFailure
+from senpid.agent.items import AgentMessage, CommandExecution, FileChange, Input, Item, Reasoning
+from senpid.errors import SenpidError
+from senpid.protocol.envelope import Json, encode
+from senpid.server import wire
+from senpid.server.approvals import DECISIONS
+from senpid.server.ids import new_id, now_ms
+from senpid.server.params import GoalStatus
+from senpid.server.settings import LOCAL
+from senpid.server.store import history, threads
+from senpid.server.store.database import StoreError
+from senpid.server.store.history import TurnRow
+from senpid.server.transcript import Transcript
+
+if TYPE_CHECKING:
+    from senpid.server.thread import Thread
+
+log = logging.getLogger(__name__)
+
+Work = Callable[[Conversation, "Turn"], Awaitable[None]]
+
+
+def user_message(content: Sequence[Input], client_id: str | None) -> Json:
+    return {"type": "userMessage", "id": new_id(), "clientId": client_id, "content": content}
+
+
+class Turn:
+    def __init__(self, thread: "Thread", seq: int, steerable: bool) -> None:
+        self.thread = thread
+        self.row = TurnRow(seq, new_id(), history.RUNNING, None, now_ms(), None)
+        self.id = self.row.id
+        self.transcript = Transcript(thread, seq, self.id)
+        self.ended = asyncio.Event()
+        self.steerable = steerable
+        self.stopping = False
+        self._steering: list[Json] = []
+        self._on_stopped: list[Callable[[], None]] = []
+        self._store_error: StoreError | None = None
+        self._charged_at = time.monotonic()
+        self._serves_goal = self.active_goal() is not None
+
+    def run(self, work: Work) -> None:
+        self._task = asyncio.create_task(self._run(work))
+        # A task that is cancelled before its first step never enters its coroutine.
+        self._task.add_done_callback(lambda _: None if self.ended.is_set() else self._end("interrupted"))
+
+    async def _run(self, work: Work) -> None:
+        try:
+            await work(await self.thread.conversation(), self)
+        except (asyncio.CancelledError, TurnCancelled):
+            self._end("interrupted")
+        except SenpidError as error:
+            self._end("failed", error)
+        except Exception:
+            log.exception("a turn failed")
+            self._end("failed", SenpidError("an internal error ended the turn", "see `senpid logs`"))
+        else:
+            self._end("completed")
+
+    def steer(self, message: Json) -> None:
+        self._steering.append(message)
+
+    def interrupt(self, on_stopped: Callable[[], None] | None = None) -> None:
+        """`on_stopped` runs once the work has stopped, just before the ending is told."""
+        if on_stopped:
+            self._on_stopped.append(on_stopped)
+        if not self.stopping:
+            self.stopping = True
+            self.transcript.announce_completion = False
+            self._task.cancel()
+
+    def store_failed(self, error: StoreError) -> None:
+        self._store_error = self._store_error or error
+        self.interrupt()
+
+    def _end(self, status: str, error: SenpidError | None = None) -> None:
+        thread = self.thread
+        self.stopping = True
+        self.transcript.save_progress()
+        if not self._store_error:
+            self._settle_goal(status, error)
+            with suppress(StoreError):  # reported through `store_failed`
+                self._store_ending(status, error)
+        if self._store_error:
+            status, error = "failed", self._store_error
+            thread.forget_conversation()
+            with suppress(StoreError):  # if this is lost too, the turn reads as cut
+                self._store_ending(status, error)
+        thread.outbox.flush()
+        for on_stopped in self._on_stopped:
+            on_stopped()
+        thread.set_status(wire.FAILED if error else wire.IDLE)
+        if error:
+            self._tell("error", error=wire.turn_error(error), willRetry=False)
+        answer = self.transcript.last_answer if status == "completed" else None
+        thread.tell(
+            "turn/completed", turn=self.row.to_wire([answer], "summary") if answer else self.row.to_wire()
+        )
+        thread.app.approvals.withdraw(thread)
+        thread.outbox.flush()
+        self.ended.set()
+        thread.turn_ended(self)
+
+    def _store_ending(self, status: str, error: SenpidError | None) -> None:
+        encoded_error = encode(wire.turn_error(error)) if error else None
+        self.row = self.row._replace(status=status, error=encoded_error, completed=now_ms())
+        self.thread.outbox.store(history.save_turn(self.thread.record.key, self.row), self.thread.touch())
+        self.thread.outbox.commit()
+
+    def _settle_goal(self, status: str, error: SenpidError | None) -> None:
+        """A goal must not start another turn after the user said stop, or run into one fault for ever."""
+        if status == "interrupted" and not self.thread.closing:
+            self._stop_goal("paused")
+        elif error:
+            limited = isinstance(error, TurnFailure) and error.cause == "usageLimitExceeded"
+            self._stop_goal("usageLimited" if limited else "blocked")
+        elif status == "completed" and self.transcript.count == 0:
+            self._stop_goal("blocked")
+
+    def _stop_goal(self, status: GoalStatus) -> None:
+        if self.thread.goal and self.active_goal():
+            self.thread.update_goal(self.thread.goal.changed(status=status), self.id)
+
+    def _tell(self, method: str, **params: object) -> None:
+        self.thread.tell(method, turnId=self.id, **params)
+
+    # What follows is the agent's `Host`.
+
+    def item_started(self, item: Item) -> None:
+        self.transcript.start(item)
+
+    def item_completed(self, item: Item) -> None:
+        self.transcript.complete(item)
+
+    def message_delta(self, item: AgentMessage, text: str) -> None:
+        self.transcript.stream(item.id, "text", 0, text)
+
+    def reasoning_delta(
+        self, item: Reasoning, part: Literal["summary", "content"], index: int, text: str
+    ) -> None:
+        self.transcript.stream(item.id, part, index, text)
+
+    def output_delta(self, item: CommandExecution, text: str) -> None:
+        self.transcript.stream(item.id, "aggregatedOutput", 0, text)
+
+    def diff_updated(self, diff: str) -> None:
+        self._tell("turn/diff/updated", diff=diff)
+
+    def tokens_used(self, usage: TokenUsage) -> None:
+        thread = self.thread
+        before = thread.usage.total if thread.usage else TokenUsage()
+        total = TokenUsage(*(old + new for old, new in zip(astuple(before), astuple(usage), strict=True)))
+        thread.usage = wire.Usage(self.id, total, usage)
+        thread.outbox.store(threads.save_state(thread.record.key, "usage", thread.usage))
+        thread.tell("thread/tokenUsage/updated", **wire.token_usage(thread.usage, thread.app.agent.model))
+        self._serves_goal |= self.active_goal() is not None
+        if thread.goal and self._serves_goal:
+            seconds = int(time.monotonic() - self._charged_at)
+            self._charged_at += seconds
+            tokens = usage.input_tokens - usage.cached_input_tokens + usage.output_tokens
+            thread.update_goal(thread.goal.charged(tokens, seconds), self.id)
+
+    def retrying(self, failure: TurnFailure, attempt: int, attempts: int) -> None:
+        words = {"message": f"Reconnecting... {attempt}/{attempts}", "additionalDetails": str(failure)}
+        self._tell("error", error=wire.turn_error(failure) | words, willRetry=True)
+
+    def warning(self, message: str) -> None:
+        self.thread.tell("warning", message=message)
+
+    def history_appended(self, entries: Sequence[Entry]) -> None:
+        self._store_context(entries, restart=False)
+
+    def history_replaced(self, entries: Sequence[Entry]) -> None:
+        self._store_context(entries, restart=True)
+
+    def _store_context(self, entries: Sequence[Entry], restart: bool) -> None:
+        # After a lost write, later entries could answer a tool call that was never stored.
+        if not self._store_error:
+            self.thread.outbox.store(
+                history.add_context(self.thread.record.key, self.row.seq, entries, restart)
+            )
+
+    def take_steering(self) -> Sequence[Sequence[Input]]:
+        messages, self._steering = self._steering, []
+        for message in messages:
+            item, writes = self.transcript.prepare_message(message)
+            self.thread.outbox.store(*writes)
+            self.transcript.announce_message(item)
+        return [message["content"] for message in messages]
+
+    def active_goal(self) -> str | None:
+        return self.thread.active_goal()
+
+    def goal_ended(self, status: Literal["complete", "blocked"]) -> None:
+        # The request that finished the goal may also have been the one to use up its budget.
+        if self.thread.goal:
+            self.thread.update_goal(self.thread.goal.changed(status=status), self.id)
+
+    async def approve(self, item: CommandExecution | FileChange, reason: str | None) -> Decision:
+        thread = self.thread
+        params: Json = {"threadId": thread.id, "turnId": self.id, "itemId": item.id, "startedAtMs": now_ms()}
+        if isinstance(item, CommandExecution):
+            method = "item/commandExecution/requestApproval"
+            params |= {"kind": "command", "environmentId": LOCAL, "command": item.command, "cwd": item.cwd}
+            params |= {"commandActions": item.command_actions, "availableDecisions": DECISIONS}
+            params |= {"reason": reason} if reason else {}
+            thread.set_status(wire.WAITING, before="item/started")
+        else:
+            method = "item/fileChange/requestApproval"
+            params |= {"reason": reason, "grantRoot": None}
+            thread.set_status(wire.WAITING)
+        decision = await thread.app.approvals.ask(thread, method, params)
+        if not thread.app.approvals.is_waiting(thread):
+            if decision in ("accept", "acceptForSession"):
+                thread.set_status(wire.ACTIVE)
+            else:
+                # As in Codex, the declined item is completed first.
+                asyncio.get_running_loop().call_soon(self._stop_waiting)
+        return decision
+
+    def _stop_waiting(self) -> None:
+        if not self.ended.is_set() and not self.thread.app.approvals.is_waiting(self.thread):
+            self.thread.set_status(wire.ACTIVE)

@@ -1,0 +1,127 @@
+"""Threads, settings and errors in the shapes that Codex gives them."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from senpid.agent.host import TokenUsage, TurnFailure
+from senpid.errors import SenpidError
+from senpid.instance.agent_config import ModelConfig
+from senpid.protocol.envelope import Json
+from senpid.server.settings import LOCAL, PROVIDER, Settings
+from senpid.server.store.threads import Record
+
+NOT_LOADED: Json = {"type": "notLoaded"}
+IDLE: Json = {"type": "idle"}
+ACTIVE: Json = {"type": "active", "activeFlags": []}
+WAITING: Json = {"type": "active", "activeFlags": ["waitingOnApproval"]}
+FAILED: Json = {"type": "systemError"}
+
+SOURCE = "vscode"  # Codex's word for any thread of an app-server; its resume picker lists these
+
+_CAUSES_WITH_STATUS = ("httpConnectionFailed", "responseStreamDisconnected")
+
+
+class Usage(Struct):
+    """A thread's token counts, and the turn that last changed them."""
+
+    turn_id: str
+    total: TokenUsage
+    last: TokenUsage
+
+
+def token_usage(usage: Usage, model: ModelConfig) -> Json:
+    counts = {"total": usage.total, "last": usage.last, "modelContextWindow": model.context_window}
+    return {"turnId": usage.turn_id, "tokenUsage": counts}
+
+
+def turn_error(error: SenpidError) -> Json:
+    info: object = "other"
+    if isinstance(error, TurnFailure):
+        has_status = error.cause in _CAUSES_WITH_STATUS
+        info = {error.cause: {"httpStatusCode": error.http_status}} if has_status else error.cause
+    return {"message": str(error), "codexErrorInfo": info, "additionalDetails": None}
+
+
+def environments(settings: Settings) -> list[Json]:
+    local = {"environmentId": LOCAL, "cwd": settings.cwd, "runtimeWorkspaceRoots": settings.roots}
+    return [local] if settings.has_environment else []
+
+
+def thread(record: Record, model: ModelConfig, turns: Sequence[Json] = ()) -> Json:
+    """A thread that is not loaded."""
+    facts = record.facts
+    return {
+        "id": record.id,
+        "sessionId": record.id,
+        "forkedFromId": facts.forked_from,
+        "parentThreadId": None,
+        "projectId": None,
+        "name": facts.name,
+        "preview": facts.preview,
+        "ephemeral": record.key == 0,
+        "historyMode": "paginated" if record.key else "legacy",
+        "modelProvider": PROVIDER,
+        "model": facts.model or model.name,
+        "reasoningEffort": facts.effort or model.effort,
+        "createdAt": record.created // 1_000_000,
+        "updatedAt": record.updated // 1_000_000,
+        "recencyAt": record.updated // 1_000_000,
+        "status": NOT_LOADED,
+        "path": None,
+        "cwd": record.cwd,
+        "environments": None,
+        "cliVersion": facts.version,
+        "originator": facts.originator,
+        "source": SOURCE,
+        "threadSource": facts.thread_source,
+        "canAcceptDirectInput": None,
+        "gitInfo": facts.git_info,
+        "turns": turns,
+    }
+
+
+def collaboration_mode(settings: Settings, model: ModelConfig) -> Json:
+    return {
+        "mode": "plan" if settings.planning else "default",
+        "settings": {
+            "model": settings.model or model.name or "",
+            "reasoning_effort": settings.effort or model.effort,
+            "developer_instructions": settings.mode_instructions,
+        },
+    }
+
+
+def _common_settings(settings: Settings, model: ModelConfig) -> Json:
+    return {
+        "model": settings.model or model.name or "",
+        "modelProvider": PROVIDER,
+        "cwd": settings.cwd,
+        "approvalPolicy": settings.approval,
+        "approvalsReviewer": "user",  # there is no automatic reviewer, whatever was asked for
+        "activePermissionProfile": settings.profile and {"id": settings.profile, "extends": None},
+        "serviceTier": None,
+        "disabledPluginIds": [],
+        "multiAgentMode": "explicitRequestOnly",
+    }
+
+
+def opening_settings(settings: Settings, model: ModelConfig) -> Json:
+    """As in the replies to thread/start, resume and fork."""
+    return _common_settings(settings, model) | {
+        "sandbox": settings.sandbox,
+        "reasoningEffort": settings.effort or model.effort,
+        "runtimeWorkspaceRoots": settings.roots if settings.has_environment else (),
+    }
+
+
+def updated_settings(settings: Settings, model: ModelConfig) -> Json:
+    """As in thread/settings/updated."""
+    return _common_settings(settings, model) | {
+        "sandboxPolicy": settings.sandbox,
+        "effort": settings.effort or model.effort,
+        "summary": settings.summary,
+        "environments": environments(settings),
+        "collaborationMode": collaboration_mode(settings, model),
+        "personality": None,
+    }
