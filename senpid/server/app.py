@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from senpid.server.files import FileSearch
 
 LARGE_MESSAGE_BYTES = 4 * MIB
-STOP_SECONDS = 1.0  # for each stage of a stop
+STOP_SECONDS = 1.0
+CLOSE_SECONDS = 10.0  # an MCP server gets some seconds to exit before it is killed
 
 
 class App:
@@ -89,21 +90,25 @@ class App:
             # glibc keeps freed pages until it is asked. musl has no such call, and needs none.
             getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 
-    async def close(self) -> None:
+    async def stop(self) -> None:
         """Interrupt every turn, and answer what can be answered soon."""
         self.stopping = True
         if "file_search" in vars(self):
             self.file_search.close()
         for thread in self.threads.loaded.values():
             self.spawn(thread.stop())
-        await self._finish_tasks()
+        await self._finish_tasks(STOP_SECONDS)
         for thread in self.threads.loaded.values():
             thread.outbox.flush()
+
+    async def close(self) -> None:
+        """End the threads' processes and the MCP servers. No client needs to wait for this."""
+        for thread in self.threads.loaded.values():
             thread.forget_conversation()
         self.spawn(self.agent.close())
-        await self._finish_tasks()
+        await self._finish_tasks(CLOSE_SECONDS)
         self._upkeep.stop()
 
-    async def _finish_tasks(self) -> None:
+    async def _finish_tasks(self, seconds: float) -> None:
         if self._tasks:
-            await asyncio.wait(self._tasks, timeout=STOP_SECONDS)
+            await asyncio.wait(self._tasks, timeout=seconds)

@@ -42,8 +42,8 @@ def _walk(root: Path) -> Iterator[str]:
     while True:
         try:
             yield from map(str, walker)
-        except OSError:
-            continue  # a folder that cannot be read; the walker goes on after it
+        except (OSError, ValueError):
+            continue  # a folder that cannot be read, or a name that is no UTF-8; the walk goes on
         return
 
 
@@ -67,7 +67,7 @@ class Listing:
         prefix = len(root.rstrip("/")) + 1
         for path in _walk(Path(root)) if os.path.isdir(root) else ():
             name = path[prefix:]
-            if not name or not _is_text(name):
+            if not name:
                 continue
             self.paths.append(name)
             if len(self.paths) % 4096 == 0 and given_up():
@@ -88,11 +88,6 @@ class Listing:
 
     def is_current(self) -> bool:
         return self._settled and self._stamps == list(map(_changed_at, self._watched))
-
-
-def _is_text(name: str) -> bool:
-    """False for a name that is no UTF-8, which JSON cannot carry."""
-    return name.isascii() or name.encode(errors="ignore").decode() == name
 
 
 def _character_indices(path: str, byte_offsets: Sequence[int]) -> list[int]:

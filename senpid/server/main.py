@@ -82,6 +82,7 @@ async def _serve(app: App, instance: Instance, listen: str, ws_auth: str | None)
         await _serve_stdio(app, stop)
     else:
         await _serve_socket(app, stop, instance, listen, ws_auth)
+    await app.close()
 
 
 async def _serve_stdio(app: App, stop: asyncio.Event) -> None:
@@ -94,7 +95,7 @@ async def _serve_stdio(app: App, stop: asyncio.Event) -> None:
     link: Link = await open_stdio(accept)
     link.finished.add_done_callback(lambda _: stop.set())
     await stop.wait()
-    await app.close()
+    await app.stop()
     link.close()
     await asyncio.wait([link.finished], timeout=STOP_SECONDS)
     link.abort()
@@ -117,5 +118,5 @@ async def _serve_socket(
     log.info("listening on %s", bound.address.url)
     await stop.wait()
     listeners.stop_accepting()
-    await app.close()
+    await app.stop()
     await listeners.close()

@@ -21,10 +21,10 @@ MAX_DEPTH = 16
 
 # Settings of Codex's interface and hosted tools, and tuning that no right depends on.
 _NOT_APPLICABLE = frozenset(
-    """analytics approvals_reviewer apps check_for_update_on_startup cloud feedback file_opener
-    hide_agent_reasoning memories model_auto_compact_token_limit model_context_window model_verbosity notice
-    personality plan_mode_reasoning_effort plugins projects service_tier show_raw_agent_reasoning
-    suppress_unstable_features_warning tools tui web_search""".split()  # noqa: SIM905
+    """allow_login_shell analytics approvals_reviewer apps check_for_update_on_startup cloud feedback
+    file_opener hide_agent_reasoning memories model_auto_compact_token_limit model_context_window
+    model_verbosity notice personality plan_mode_reasoning_effort plugins service_tier
+    show_raw_agent_reasoning suppress_unstable_features_warning tools tui web_search""".split()  # noqa: SIM905
 )
 
 

@@ -12,7 +12,15 @@ from msgspec.structs import astuple
 from senpid.agent import Conversation
 from senpid.agent.history import Entry
 from senpid.agent.host import Decision, TokenUsage, TurnCancelled, TurnFailure
-from senpid.agent.items import AgentMessage, CommandExecution, FileChange, Input, Item, Reasoning
+from senpid.agent.items import (
+    AgentMessage,
+    CommandExecution,
+    ContextCompaction,
+    FileChange,
+    Input,
+    Item,
+    Reasoning,
+)
 from senpid.errors import SenpidError
 from senpid.protocol.envelope import Json, encode
 from senpid.server import wire
@@ -49,6 +57,7 @@ class Turn:
         self._steering: list[Json] = []
         self._on_stopped: list[Callable[[], None]] = []
         self._store_error: StoreError | None = None
+        self._unreported: TokenUsage | None = None
         self._charged_at = time.monotonic()
         self._serves_goal = self.active_goal() is not None
 
@@ -90,6 +99,8 @@ class Turn:
         thread = self.thread
         self.stopping = True
         self.transcript.save_progress()
+        if not self._report_usage() and status == "interrupted":
+            self._tell_usage()
         if not self._store_error:
             self._settle_goal(status, error)
             with suppress(StoreError):  # reported through `store_failed`
@@ -121,10 +132,8 @@ class Turn:
         self.thread.outbox.commit()
 
     def _settle_goal(self, status: str, error: SenpidError | None) -> None:
-        """A goal must not start another turn after the user said stop, or run into one fault for ever."""
-        if status == "interrupted" and not self.thread.closing:
-            self._stop_goal("paused")
-        elif error:
+        """A goal must not run into one fault for ever, or spin on a model that says nothing."""
+        if error:
             limited = isinstance(error, TurnFailure) and error.cause == "usageLimitExceeded"
             self._stop_goal("usageLimited" if limited else "blocked")
         elif status == "completed" and self.transcript.count == 0:
@@ -133,6 +142,28 @@ class Turn:
     def _stop_goal(self, status: GoalStatus) -> None:
         if self.thread.goal and self.active_goal():
             self.thread.update_goal(self.thread.goal.changed(status=status), self.id)
+
+    def _report_usage(self) -> bool:
+        """As in Codex, a request's cost is told once the tools that it called have run."""
+        thread, usage, self._unreported = self.thread, self._unreported, None
+        if usage is None:
+            return False
+        before = thread.usage.total if thread.usage else TokenUsage()
+        total = TokenUsage(*(old + new for old, new in zip(astuple(before), astuple(usage), strict=True)))
+        thread.usage = wire.Usage(self.id, total, usage)
+        thread.outbox.store(threads.save_state(thread.record.key, "usage", thread.usage))
+        self._tell_usage()
+        if thread.goal and self._serves_goal:
+            seconds = int(time.monotonic() - self._charged_at)
+            self._charged_at += seconds
+            tokens = usage.input_tokens - usage.cached_input_tokens + usage.output_tokens
+            thread.update_goal(thread.goal.charged(tokens, seconds), self.id)
+        return True
+
+    def _tell_usage(self) -> None:
+        if usage := self.thread.usage:
+            counts = wire.token_usage(usage, self.thread.app.agent.model)
+            self.thread.tell("thread/tokenUsage/updated", **counts | {"turnId": self.id})
 
     def _tell(self, method: str, **params: object) -> None:
         self.thread.tell(method, turnId=self.id, **params)
@@ -143,6 +174,8 @@ class Turn:
         self.transcript.start(item)
 
     def item_completed(self, item: Item) -> None:
+        if isinstance(item, ContextCompaction):
+            self._report_usage()
         self.transcript.complete(item)
 
     def message_delta(self, item: AgentMessage, text: str) -> None:
@@ -160,18 +193,9 @@ class Turn:
         self._tell("turn/diff/updated", diff=diff)
 
     def tokens_used(self, usage: TokenUsage) -> None:
-        thread = self.thread
-        before = thread.usage.total if thread.usage else TokenUsage()
-        total = TokenUsage(*(old + new for old, new in zip(astuple(before), astuple(usage), strict=True)))
-        thread.usage = wire.Usage(self.id, total, usage)
-        thread.outbox.store(threads.save_state(thread.record.key, "usage", thread.usage))
-        thread.tell("thread/tokenUsage/updated", **wire.token_usage(thread.usage, thread.app.agent.model))
+        self._report_usage()
+        self._unreported = usage
         self._serves_goal |= self.active_goal() is not None
-        if thread.goal and self._serves_goal:
-            seconds = int(time.monotonic() - self._charged_at)
-            self._charged_at += seconds
-            tokens = usage.input_tokens - usage.cached_input_tokens + usage.output_tokens
-            thread.update_goal(thread.goal.charged(tokens, seconds), self.id)
 
     def retrying(self, failure: TurnFailure, attempt: int, attempts: int) -> None:
         words = {"message": f"Reconnecting... {attempt}/{attempts}", "additionalDetails": str(failure)}
@@ -194,6 +218,7 @@ class Turn:
             )
 
     def take_steering(self) -> Sequence[Sequence[Input]]:
+        self._report_usage()
         messages, self._steering = self._steering, []
         for message in messages:
             item, writes = self.transcript.prepare_message(message)
@@ -205,9 +230,7 @@ class Turn:
         return self.thread.active_goal()
 
     def goal_ended(self, status: Literal["complete", "blocked"]) -> None:
-        # The request that finished the goal may also have been the one to use up its budget.
-        if self.thread.goal:
-            self.thread.update_goal(self.thread.goal.changed(status=status), self.id)
+        self._stop_goal(status)
 
     async def approve(self, item: CommandExecution | FileChange, reason: str | None) -> Decision:
         thread = self.thread

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import sqlite3
 import subprocess
 import sys
 
@@ -83,6 +84,10 @@ class Site:
     def configure(self, extra="", api="responses"):
         text = f'[model]\nname = "mock-model"\nbase_url = "{self.model.base_url}"\napi = "{api}"\n'
         (self.home / "config.toml").write_text(text + extra)
+
+    def query(self, statement):
+        with contextlib.closing(sqlite3.connect(self.store)) as link:
+            return link.execute(statement).fetchall()
 
     async def spawn(self, *arguments, **env):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

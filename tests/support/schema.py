@@ -52,13 +52,14 @@ def _frame_validator(union, method):
     return _validator(variants(union)[method])
 
 
+def _params_type(method):
+    params = variants("ClientRequest")[method]["properties"]["params"]
+    return params.get("anyOf", [params])[0].get("$ref", "").rpartition("/")[2]
+
+
 @functools.cache
 def _result_validator(method):
-    name = RESULT_TYPES.get(method)
-    if name is None:
-        params = variants("ClientRequest")[method]["properties"]["params"]
-        reference = params.get("$ref") or params["anyOf"][0]["$ref"]
-        name = reference.rpartition("/")[2].removesuffix("Params") + "Response"
+    name = RESULT_TYPES.get(method) or _params_type(method).removesuffix("Params") + "Response"
     return _validator({"$ref": f"#/definitions/{'v2/' * (name in definitions()['v2'])}{name}"})
 
 
@@ -75,3 +76,10 @@ def check_frame(frame):
     """A notification or a request from the server, as a dict."""
     union = "ServerRequest" if "id" in frame else "ServerNotification"
     _check(_frame_validator(union, frame["method"]), frame, frame["method"])
+
+
+def params_fields(method):
+    """The names of a request's params, and of those that are required."""
+    name = _params_type(method)
+    params = definitions()["v2"].get(name) or definitions().get(name, {})
+    return sorted(params.get("properties", ())), params.get("required", [])

@@ -8,7 +8,6 @@ from senpid.server.connection import Call, Outcome
 from senpid.server.errors import refusal
 from senpid.server.settings import PROVIDER
 from senpid.server.store import history, search, threads
-from senpid.server.store.database import Write
 from senpid.server.store.paging import Position, Window
 from senpid.server.store.threads import Record, SortColumn
 
@@ -84,15 +83,15 @@ def _other_sources(request: params.ThreadsPage) -> bool:
     return bool(request.source_kinds) and wire.SOURCE not in (request.source_kinds or ())
 
 
-def _filters(request: params.ThreadList) -> list[Write]:
+def _filters(request: params.ThreadList) -> list[threads.Filter]:
     filters = []
     if request.cwd is not None:
         folders = [request.cwd] if isinstance(request.cwd, str) else request.cwd
         filters.append(threads.one_of("cwd", [os.path.abspath(folder) for folder in folders]))
     if request.included_thread_ids is not None:
-        filters.append(threads.one_of("id", request.included_thread_ids))
+        filters.append(threads.among(request.included_thread_ids))
     if request.excluded_thread_ids:
-        filters.append(threads.none_of("id", request.excluded_thread_ids))
+        filters.append(threads.apart_from(request.excluded_thread_ids))
     if request.search_term:
         filters.append(threads.titled(request.search_term))
     return filters

@@ -62,7 +62,7 @@ def save_item(key: ItemKey, item: Json, body: bytes) -> list[Write]:
     row = (*key, item["id"], item["type"], item["startedAtMs"], item["completedAtMs"], body)
     writes: list[Write] = [("REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)]
     if item["completedAtMs"] and (text := message_text(item)):
-        writes.append(("INSERT INTO messages VALUES (NULL, ?, ?, ?, 0, ?)", (*key, fold(text))))
+        writes.append(("INSERT INTO messages VALUES (NULL, ?, ?, ?, 0, ?, ?)", (*key, len(text), fold(text))))
     return writes
 
 

@@ -81,6 +81,7 @@ CREATE TABLE messages (                     -- what search reads
     turn INTEGER NOT NULL,
     seq INTEGER NOT NULL,
     indexed INTEGER NOT NULL DEFAULT 0,
+    size INTEGER NOT NULL,                  -- characters
     folded TEXT NOT NULL,
     UNIQUE (thread, turn, seq)
 );
@@ -103,5 +104,5 @@ HISTORY = {
     "items": "turn, seq, id, type, started, completed, body",
     "fragments": "turn, seq, field, text",
     "context": "turn, restart, entries",
-    "messages": "turn, seq, folded",
+    "messages": "turn, seq, size, folded",
 }

@@ -12,7 +12,6 @@ import msgspec
 
 from senpid.protocol.envelope import Json
 from senpid.server.store import threads
-from senpid.server.store.database import Write
 from senpid.server.store.paging import Position, Window, cursor_at
 from senpid.server.store.text import fold, message_text
 
@@ -30,8 +29,7 @@ WHERE messages.thread = ? AND (turn, messages.seq) >= (?, ?) AND instr(folded, ?
 ORDER BY turn, messages.seq"""
 
 
-def _mentioning(link: Connection, term: str) -> Write:
-    """A condition on `threads`."""
+def _mentioning(link: Connection, term: str) -> threads.Filter:
     trigrams = [term[at : at + 3] for at in range(len(term) - 2)][:MAX_TRIGRAMS]
     query = " ".join('"' + trigram.replace('"', '""') + '"' for trigram in trigrams)
     candidates = f"SELECT rowid FROM trigrams WHERE trigrams MATCH ? LIMIT {MAX_CANDIDATES}"
@@ -39,9 +37,11 @@ def _mentioning(link: Connection, term: str) -> Write:
         not query
         or link.execute(f"SELECT count(*) FROM ({candidates})", (query,)).fetchone()[0] == MAX_CANDIDATES
     ):
-        return "EXISTS (SELECT 1 FROM messages WHERE thread = threads.key AND instr(folded, ?))", [term]
+        mentions = "EXISTS (SELECT 1 FROM messages WHERE thread = threads.key AND instr(folded, ?))"
+        return threads.Filter(mentions, [term])
     found = "SELECT thread FROM messages WHERE instr(folded, ?) AND"
-    return f"key IN ({found} key IN ({candidates}) UNION {found} NOT indexed)", [term, query, term]
+    keys = f"{found} key IN ({candidates}) UNION ALL {found} NOT indexed"
+    return threads.Filter(f"key IN ({keys})", [term, query, term], by_key=True)
 
 
 def _occurrences(

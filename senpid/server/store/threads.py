@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from sqlite3 import Connection
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -55,26 +55,38 @@ def find(link: Connection, thread_id: str) -> Record | None:
     return _record(row) if row else None
 
 
+class Filter(NamedTuple):
+    condition: str
+    values: Sequence[object]
+    # It names a few keys. Looking those up beats walking an index in order, which SQLite would prefer.
+    by_key: bool = False
+
+
 def select(
-    link: Connection, window: Window, column: SortColumn, archived: bool, filters: Sequence[Write]
+    link: Connection, window: Window, column: SortColumn, archived: bool, filters: Sequence[Filter]
 ) -> list[Record]:
-    """A page of listed threads. Each filter is an SQL condition with its values."""
-    conditions = "".join(f" AND {condition}" for condition, _ in filters)
-    query = f"{_SELECT} WHERE listed AND archived = ?{conditions}{window.clause(column, 'key')}"
-    values = [archived, *(value for _, values in filters for value in values)]
+    """A page of listed threads."""
+    plan = " NOT INDEXED" if any(each.by_key for each in filters) else ""
+    conditions = "".join(f" AND {each.condition}" for each in filters)
+    query = f"{_SELECT}{plan} WHERE listed AND archived = ?{conditions}{window.clause(column, 'key')}"
+    values = [archived, *(value for each in filters for value in each.values)]
     return [_record(row) for row in link.execute(query, values)]
 
 
-def one_of(column: str, values: Sequence[object]) -> Write:
-    return f"{column} IN ({', '.join('?' * len(values))})", values
+def one_of(column: str, values: Sequence[object]) -> Filter:
+    return Filter(f"{column} IN ({', '.join('?' * len(values))})", values)
 
 
-def none_of(column: str, values: Sequence[object]) -> Write:
-    return one_of(f"{column} NOT", values)
+def among(ids: Sequence[str]) -> Filter:
+    return Filter(f"key IN (SELECT key FROM threads WHERE {one_of('id', ids).condition})", ids, by_key=True)
 
 
-def titled(term: str) -> Write:
-    return "instr(title, ?)", [fold(term)]
+def apart_from(ids: Sequence[str]) -> Filter:
+    return Filter(f"NOT {one_of('id', ids).condition}", ids)
+
+
+def titled(term: str) -> Filter:
+    return Filter("instr(title, ?)", [fold(term)])
 
 
 def insert(link: Connection, record: Record) -> int:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from itertools import accumulate
 from sqlite3 import Connection
 
 from senpid.server.store import threads
@@ -19,8 +20,9 @@ STEP_ROWS = 32
 _UNUSED = f"""SELECT key FROM threads WHERE NOT listed AND id NOT NULL
     ORDER BY key DESC LIMIT -1 OFFSET {MAX_UNUSED_THREADS}"""
 _DELETED = "SELECT key FROM threads WHERE id IS NULL"
-_UNINDEXED = """SELECT key, length(CAST(folded AS BLOB)) FROM messages
-    WHERE NOT indexed AND key > ? ORDER BY key LIMIT 200"""
+_UNINDEXED = (
+    f"SELECT key, size FROM messages WHERE NOT indexed AND size <= {MAX_INDEXED_CHARACTERS} LIMIT 200"
+)
 
 
 def _rows(link: Connection, query: str, *values: object) -> list[tuple[int, ...]]:
@@ -61,15 +63,14 @@ class Upkeep:
             self._task = None
 
     async def _index_messages(self) -> None:
-        done = 0
-        while waiting := await self._database.read(_rows, _UNINDEXED, done):
-            keys, budget = [], MAX_INDEXED_CHARACTERS
-            for done, size in waiting:
-                if size <= MAX_INDEXED_CHARACTERS:
-                    keys.append(done)
-                    if (budget := budget - size) <= 0:
-                        break
-            condition, values = threads.one_of("key", keys)
+        while waiting := await self._database.read(_rows, _UNINDEXED):
+            totals = accumulate(size for _, size in waiting)
+            keys = [
+                key
+                for (key, _), total in zip(waiting, totals, strict=True)
+                if total <= MAX_INDEXED_CHARACTERS
+            ]
+            condition, values, _ = threads.one_of("key", keys)
             self._database.write(
                 [(f"UPDATE messages SET indexed = 1 WHERE NOT indexed AND {condition}", values)]
             )
@@ -106,7 +107,7 @@ async def copy_history(database: Database, source: int, target: int, last_turn: 
         wanted = f"SELECT {row} FROM {table} WHERE thread = ? AND {turn} <= ? ORDER BY {row}"
         rows = [number for (number,) in await database.read(_rows, wanted, source, last_turn)]
         for at in range(0, len(rows), STEP_ROWS):
-            condition, values = threads.one_of(row, rows[at : at + STEP_ROWS])
+            condition, values, _ = threads.one_of(row, rows[at : at + STEP_ROWS])
             copy = f"SELECT ?, {columns} FROM {table} WHERE thread = ? AND {condition} ORDER BY {row}"
             database.write([(f"INSERT INTO {table} (thread, {columns}) {copy}", (target, source, *values))])
             await asyncio.sleep(0)
