@@ -21,9 +21,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+Result = Json | bytearray  # the latter is the whole frame, already encoded
+
 # A handler returns its result; or an awaitable of it, if it has to wait; or None, if it has
 # arranged for `Call.reply` to be called. What it does before it returns happens in request order.
-Outcome = Json | Awaitable[Json] | None
+Outcome = Result | Awaitable[Result] | None
 
 _EXPERIMENTAL_NOTIFICATIONS = frozenset({"thread/settings/updated"})
 
@@ -40,7 +42,7 @@ def _decoder(params: type[Params]) -> Callable[[Raw | bytes], Params | None]:
 
 
 class Connection:
-    def __init__(self, app: "App", methods: Mapping[str, Method], send: Callable[[bytes], None]) -> None:
+    def __init__(self, app: "App", methods: Mapping[str, Method], send: Callable[[Frame], None]) -> None:
         self.app = app
         self.send = send
         self.name: str | None = None  # set by `initialize`
@@ -69,7 +71,7 @@ class Connection:
         call = Call(self, message.id, message.method, message.params)
         try:
             outcome = self._dispatch(call)
-            if isinstance(outcome, dict):
+            if isinstance(outcome, dict | bytearray):
                 call.reply(outcome)
             elif outcome is not None:
                 self.app.spawn(call.reply_later(outcome))
@@ -112,7 +114,7 @@ class Call:
         self.client = client
         self.method = method
         self.params = params
-        self._id = request_id
+        self.id = request_id
         self._afterwards: list[Callable[[], object]] = []
         self._answered = False
         client.in_flight += 1
@@ -125,12 +127,12 @@ class Call:
         """Notify every client, after the reply."""
         self.afterwards(lambda: notify(self.app.clients, method, params))
 
-    def reply(self, result: Json) -> None:
-        self._answer(envelope.reply(self._id, result))
+    def reply(self, result: Result) -> None:
+        self._answer(result if isinstance(result, bytearray) else envelope.reply(self.id, result))
         while self._afterwards:
             self._afterwards.pop(0)()
 
-    async def reply_later(self, outcome: Awaitable[Json]) -> None:
+    async def reply_later(self, outcome: Awaitable[Result]) -> None:
         try:
             self.reply(await outcome)
         except Exception as error:
@@ -144,9 +146,9 @@ class Call:
             log.error("%s failed", self.method, exc_info=error)
             error = RpcError(INTERNAL_ERROR, f"Internal error in {self.method}; see `senpid logs`")
         if not self._answered:
-            self._answer(envelope.error_reply(self._id, error))
+            self._answer(envelope.error_reply(self.id, error))
 
-    def _answer(self, frame: bytes) -> None:
+    def _answer(self, frame: Frame) -> None:
         self._answered = True
         self.client.in_flight -= 1
         self.client.send(frame)

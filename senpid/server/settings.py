@@ -11,6 +11,9 @@ from senpid.server.params import Overrides, SandboxMode, TurnStart
 
 PROVIDER = "senpid"
 LOCAL = "local"
+# Shown when the config names no model. Without a name, Codex's terminal UI would never send
+# the turn whose error says what to set.
+NO_MODEL = "(no model set)"
 
 PROFILES: dict[str, SandboxMode] = {
     ":read-only": "read-only",
@@ -83,6 +86,10 @@ def stated(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def chosen_model(name: str | None) -> str | None:
+    return None if name in ("", NO_MODEL) else name
+
+
 def _moved(settings: Settings, cwd: str | None, roots: tuple[str, ...] | None) -> Settings:
     if cwd is not None:
         cwd = os.path.abspath(cwd)
@@ -106,7 +113,7 @@ def with_overrides(settings: Settings, params: Overrides) -> Settings:
         if params.permissions not in PROFILES:
             raise invalid(f"permissions must be one of {', '.join(PROFILES)}, not `{params.permissions}`")
         settings = settings.with_mode(PROFILES[params.permissions], params.permissions)
-    return replace(settings, **stated(model=params.model or None, approval=params.approval_policy))
+    return replace(settings, **stated(model=chosen_model(params.model), approval=params.approval_policy))
 
 
 def for_turn(settings: Settings, params: TurnStart) -> Settings:
@@ -122,7 +129,7 @@ def for_turn(settings: Settings, params: TurnStart) -> Settings:
     if (mode := params.collaboration_mode) is not None:
         settings = replace(
             settings,
-            model=mode.settings.model or None,
+            model=chosen_model(mode.settings.model),
             effort=mode.settings.reasoning_effort,
             planning=mode.mode == "plan",
             mode_instructions=mode.settings.developer_instructions,

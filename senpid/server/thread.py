@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
 from sqlite3 import Connection as Link
 from typing import TYPE_CHECKING
 
@@ -56,13 +55,13 @@ class Thread:
         self._conversation: Conversation | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
 
-    def to_wire(self, turns: Sequence[Json] = ()) -> Json:
+    def to_wire(self) -> Json:
         live = {
             "status": self.status,
             "environments": wire.environments(self.settings),
             "canAcceptDirectInput": True,
         }
-        return wire.thread(self.record, self.app.agent.model, turns) | live
+        return wire.thread(self.record, self.app.agent.model) | live
 
     def tell(self, method: str, **params: object) -> None:
         self.outbox.tell(self.subscribers, method, {"threadId": self.id} | params)

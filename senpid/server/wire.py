@@ -1,14 +1,12 @@
 """Threads, settings and errors in the shapes that Codex gives them."""
 
-from collections.abc import Sequence
-
 from msgspec import Struct
 
 from senpid.agent.host import TokenUsage, TurnFailure
 from senpid.errors import SenpidError
 from senpid.instance.agent_config import ModelConfig
 from senpid.protocol.envelope import Json
-from senpid.server.settings import LOCAL, PROVIDER, Settings
+from senpid.server.settings import LOCAL, NO_MODEL, PROVIDER, Settings
 from senpid.server.store.threads import Record
 
 NOT_LOADED: Json = {"type": "notLoaded"}
@@ -48,7 +46,7 @@ def environments(settings: Settings) -> list[Json]:
     return [local] if settings.has_environment else []
 
 
-def thread(record: Record, model: ModelConfig, turns: Sequence[Json] = ()) -> Json:
+def thread(record: Record, model: ModelConfig) -> Json:
     """A thread that is not loaded."""
     facts = record.facts
     return {
@@ -77,7 +75,7 @@ def thread(record: Record, model: ModelConfig, turns: Sequence[Json] = ()) -> Js
         "threadSource": facts.thread_source,
         "canAcceptDirectInput": None,
         "gitInfo": facts.git_info,
-        "turns": turns,
+        "turns": [],
     }
 
 
@@ -85,7 +83,7 @@ def collaboration_mode(settings: Settings, model: ModelConfig) -> Json:
     return {
         "mode": "plan" if settings.planning else "default",
         "settings": {
-            "model": settings.model or model.name or "",
+            "model": settings.model or model.name or NO_MODEL,
             "reasoning_effort": settings.effort or model.effort,
             "developer_instructions": settings.mode_instructions,
         },
@@ -94,7 +92,7 @@ def collaboration_mode(settings: Settings, model: ModelConfig) -> Json:
 
 def _common_settings(settings: Settings, model: ModelConfig) -> Json:
     return {
-        "model": settings.model or model.name or "",
+        "model": settings.model or model.name or NO_MODEL,
         "modelProvider": PROVIDER,
         "cwd": settings.cwd,
         "approvalPolicy": settings.approval,

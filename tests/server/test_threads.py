@@ -176,7 +176,9 @@ async def test_an_idle_thread_unloads_with_its_processes_and_comes_back_whole(si
     await peer.event("thread/closed", threadId=thread)
     await until(lambda: is_gone(sleeper))
     assert (await peer.call("thread/loaded/list"))["data"] == []
-    assert (await peer.call("thread/resume", {"threadId": thread}))["thread"]["turns"] == before
+    await peer.call("thread/resume", {"threadId": thread, "excludeTurns": True})
+    assert await peer.history(thread) == before
+    assert (await peer.turn(thread, "recall")).startswith("run sleep 300")
 
 
 def is_gone(process):

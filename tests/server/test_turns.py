@@ -121,10 +121,17 @@ async def test_a_failing_model_fails_the_turn_with_the_cause(peer):
 
 async def test_with_no_model_only_a_turn_fails(site):
     (site.home / "config.toml").unlink()
-    peer = await (await site.start()).connect()
+    server = await site.start()
+    peer = await server.connect()
     assert (await peer.call("model/list", {}))["data"] == []
-    ending = await peer.ending(await peer.start_turn(await peer.start_thread(), "hi"))
+    started = await peer.call("thread/start")
+    thread = started["thread"]["id"]
+    ending = await peer.ending(await peer.start_turn(thread, "hi", model=started["model"]))
     assert str(site.home / "config.toml") in ending["error"]["message"]
+    await server.kill()
+    site.configure()
+    peer = await (await site.start()).connect()
+    assert (await peer.call("thread/resume", {"threadId": thread}))["model"] == "mock-model"
 
 
 async def test_compaction_changes_the_models_input_for_good(site, model, server, peer):

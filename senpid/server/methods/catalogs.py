@@ -8,7 +8,7 @@ from senpid.protocol.envelope import Json
 from senpid.server import params
 from senpid.server.connection import Call
 from senpid.server.errors import bad_cursor
-from senpid.server.settings import PROFILES, PROVIDER, Settings
+from senpid.server.settings import NO_MODEL, PROFILES, PROVIDER, Settings
 
 
 def _page(entries: Sequence[Json], request: params.Paged) -> Json:
@@ -43,7 +43,7 @@ def config(call: Call, request: params.ConfigRead) -> Json:
     """Built from named fields, so that no secret can slip in: URLs, arguments and headers may hold one."""
     model = call.app.agent.model
     values = {
-        "model": model.name,
+        "model": model.name or NO_MODEL,
         "model_provider": PROVIDER,
         "model_reasoning_effort": model.effort,
         "model_context_window": model.context_window,

@@ -6,6 +6,7 @@ from senpid.protocol.envelope import Json
 from senpid.server import params, wire
 from senpid.server.connection import Call, Outcome
 from senpid.server.errors import refusal
+from senpid.server.replies import ThreadReply
 from senpid.server.settings import PROVIDER
 from senpid.server.store import history, search, threads
 from senpid.server.store.paging import Position, Window
@@ -29,8 +30,10 @@ def read(call: Call, request: params.ThreadRead) -> Outcome:
     loaded = app.threads.loaded.get(record.id)
     thread = loaded.to_wire() if loaded else app.threads.describe(record)
 
-    async def with_turns() -> Json:
-        return {"thread": thread | {"turns": await app.database.read(app.threads.history(record).turns)}}
+    async def with_turns() -> bytearray:
+        reply = ThreadReply(call.id)
+        await app.database.read(reply.add_turns, app.threads.history(record))
+        return reply.finish(thread, {})
 
     return with_turns() if request.include_turns else {"thread": thread}
 

@@ -11,6 +11,7 @@ from senpid.server import goals, params
 from senpid.server.connection import Call
 from senpid.server.errors import not_found, refusal, unsupported
 from senpid.server.goals import Goal
+from senpid.server.settings import chosen_model
 from senpid.server.store import threads
 from senpid.server.store.threads import Facts, Record
 
@@ -61,7 +62,11 @@ def update_settings(call: Call, request: params.SettingsUpdate) -> Json:
     thread = call.app.threads.get(request.thread_id)
     settings = thread.settings
     thread.change(
-        replace(settings, model=request.model or settings.model, effort=request.effort or settings.effort)
+        replace(
+            settings,
+            model=chosen_model(request.model) or settings.model,
+            effort=request.effort or settings.effort,
+        )
     )
     call.afterwards(thread.outbox.flush)
     return {}

@@ -1,5 +1,7 @@
 """Opening and closing threads."""
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from senpid import __version__
@@ -8,26 +10,27 @@ from senpid.server import overrides, params, wire
 from senpid.server.connection import Call, Outcome, notify
 from senpid.server.errors import invalid, not_stored, refusal, unsupported
 from senpid.server.methods.history import turns_window
+from senpid.server.replies import ThreadReply
 from senpid.server.settings import Settings
 from senpid.server.store import history, threads, upkeep
+from senpid.server.store.database import StoreError
 from senpid.server.store.paging import cursor_at
 from senpid.server.store.threads import Facts, Record
 from senpid.server.thread import Thread, read_context
 
 
-def _opened(call: Call, thread: Thread, turns: list[Json]) -> Json:
+def _opened(call: Call, thread: Thread, reply: ThreadReply, **more: object) -> bytearray:
     agent = call.app.agent
     thread.subscribe(call.client)
-    return wire.opening_settings(thread.settings, agent.model) | {
-        "thread": thread.to_wire(turns),
-        "instructionSources": agent.instruction_files(thread.settings.cwd),
-    }
+    result = wire.opening_settings(thread.settings, agent.model) | more
+    result["instructionSources"] = agent.instruction_files(thread.settings.cwd)
+    return reply.finish(thread.to_wire(), result)
 
 
-def _started(call: Call, thread: Thread, turns: list[Json]) -> Json:
+def _started(call: Call, thread: Thread, reply: ThreadReply) -> bytearray:
     call.app.threads.admit(thread)
     call.announce("thread/started", {"thread": thread.to_wire()})
-    return _opened(call, thread, turns)
+    return _opened(call, thread, reply)
 
 
 def _facts(call: Call, request: params.ThreadStart) -> Facts:
@@ -39,11 +42,25 @@ def _check_not_archived(record: Record) -> None:
         raise refusal(f"session {record.id} is archived. Unarchive it first, with thread/unarchive.")
 
 
-def start(call: Call, request: params.ThreadStart) -> Json:
+def start(call: Call, request: params.ThreadStart) -> bytearray:
     settings = overrides.for_thread(Settings(cwd=call.app.cwd), request, call.app.mcp_servers)
     thread = call.app.threads.create(settings, _facts(call, request), bool(request.ephemeral))
     thread.context = []
-    return _started(call, thread, [])
+    return _started(call, thread, ThreadReply(call.id))
+
+
+def _loaded(call: Call, request: params.ThreadResume) -> Thread:
+    held = call.app.threads
+    with held.claimed(request.thread_id) as record:
+        _check_not_archived(record)
+        if record.id not in held.loaded:
+            return held.load(
+                record, overrides.for_thread(held.settings(record), request, call.app.mcp_servers)
+            )
+    thread = held.get(record.id)
+    thread.watch_idleness()  # afresh, or it could unload while its history is read
+    thread.change(overrides.for_thread(thread.settings, request, call.app.mcp_servers))
+    return thread
 
 
 def resume(call: Call, request: params.ThreadResume) -> Outcome:
@@ -52,46 +69,35 @@ def resume(call: Call, request: params.ThreadResume) -> Outcome:
         raise unsupported("`path` or `history`: resume by threadId")
     page = request.initial_turns_page
     window = page and turns_window(page)
-    was_loaded = request.thread_id in app.threads.loaded
-    with app.threads.claimed(request.thread_id) as record:
-        _check_not_archived(record)
-        if was_loaded:
-            thread = app.threads.get(record.id)
-            thread.change(overrides.for_thread(thread.settings, request, app.mcp_servers))
-        else:
-            thread = app.threads.load(
-                record, overrides.for_thread(app.threads.settings(record), request, app.mcp_servers)
-            )
+    with_usage = not (request.exclude_turns and request.thread_id in app.threads.loaded)
+    thread = _loaded(call, request)
+    key, reply = thread.record.key, ThreadReply(call.id)
 
-    def rejoin(turns: list[Json], unread_from: int) -> Json:
+    def rejoin(unread_from: int) -> bytearray:
         """The rest of the history and the subscription, in one step: no event falls between them."""
         if app.threads.get(thread.id) is not thread:
             raise not_stored(thread.id)
-        reader = app.threads.history(record)
+        read, reader = app.database.read_now, app.threads.history(thread.record)
         if not request.exclude_turns:
-            turns += app.database.read_now(reader.turns, unread_from)
-        last_item = app.database.read_now(history.last_item, record.key)
-        result = _opened(call, thread, turns) | {
-            "collaborationMode": wire.collaboration_mode(thread.settings, app.agent.model),
-            "turnsBackwardsCursor": cursor_at("turns", (record.key, thread.turn_count))
-            if thread.turn_count
-            else None,
-            "itemsBackwardsCursor": last_item and cursor_at("items", last_item),
-        }
-        if page:
-            result["initialTurnsPage"] = app.database.read_now(
-                reader.turns_page, window, page.items_view or "summary"
-            )
-        call.afterwards(
-            lambda: _catch_up(call, thread, with_usage=not (was_loaded and request.exclude_turns))
+            read(reply.add_turns, reader, unread_from)
+        last_item = read(history.last_item, key)
+        call.afterwards(lambda: _catch_up(call, thread, with_usage))
+        return _opened(
+            call,
+            thread,
+            reply,
+            collaborationMode=wire.collaboration_mode(thread.settings, app.agent.model),
+            turnsBackwardsCursor=cursor_at("turns", (key, thread.turn_count)) if thread.turn_count else None,
+            itemsBackwardsCursor=last_item and cursor_at("items", last_item),
+            initialTurnsPage=page and read(reader.turns_page, window, page.items_view or "summary"),
         )
-        return result
 
-    async def with_history() -> Json:
-        reader = app.threads.history(record)
-        return rejoin(await app.database.read(reader.turns, 0, reader.live_from - 1), reader.live_from)
+    async def with_history() -> bytearray:
+        reader = app.threads.history(thread.record)
+        await app.database.read(reply.add_turns, reader, 0, reader.live_from - 1)
+        return rejoin(reader.live_from)
 
-    return rejoin([], 0) if request.exclude_turns or not thread.turn_count else with_history()
+    return rejoin(0) if request.exclude_turns or not thread.turn_count else with_history()
 
 
 def _catch_up(call: Call, thread: Thread, with_usage: bool) -> None:
@@ -127,7 +133,7 @@ def _last_forked_turn(call: Call, source: Record, request: params.ThreadFork) ->
     return turn.seq if request.last_turn_id else turn.seq - 1
 
 
-async def fork(call: Call, request: params.ThreadFork) -> Json:
+async def fork(call: Call, request: params.ThreadFork) -> bytearray:
     app = call.app
     if request.path:
         raise unsupported("`path`: fork by threadId")
@@ -138,20 +144,23 @@ async def fork(call: Call, request: params.ThreadFork) -> Json:
     preview = source.facts.preview if last else ""
     facts = replace(_facts(call, request), forked_from=source.id, name=source.facts.name, preview=preview)
     thread = app.threads.create(settings, facts, bool(request.ephemeral))
+    reply = ThreadReply(call.id)
     try:
         if request.ephemeral:
             thread.context = await app.database.read(read_context, source.key, last)
         else:
             await upkeep.copy_history(app.database, source.key, thread.record.key, last)
-        reader = history.History(source.key, last + 1)
-        turns = [] if request.exclude_turns else await app.database.read(reader.turns, 0, last)
+        if not request.exclude_turns:
+            await app.database.read(reply.add_turns, history.History(source.key, last + 1), 0, last)
         app.threads.stored(source.id)  # if it was deleted meanwhile, the copy has holes
         thread.change(settings, replace(thread.record, listed=last > 0))
     except BaseException:
+        with suppress(StoreError):
+            thread.outbox.commit(threads.mark_deleted(thread.record.key))
         app.threads.release(thread.record)
         raise
     thread.turn_count = last
-    return _started(call, thread, turns)
+    return _started(call, thread, reply)
 
 
 def unsubscribe(call: Call, request: params.OfThread) -> Json:

@@ -1,6 +1,6 @@
 """Turns, items and the model's input. Finished items go from the file to the wire undecoded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
@@ -165,9 +165,9 @@ class History(NamedTuple):
         rows = link.execute(query, (self.thread, turn.seq)).fetchall()
         return turn.to_wire([self._item(link, row) for row in rows], view)
 
-    def turns(self, link: Connection, first: int = 0, last: int = LAST) -> list[Json]:
+    def turns(self, link: Connection, first: int, last: int) -> Iterator[Json]:
         rows = link.execute(f"{_TURNS} AND seq BETWEEN ? AND ? ORDER BY seq", (self.thread, first, last))
-        return [self._turn(link, row, "full") for row in rows.fetchall()]
+        return (self._turn(link, row, "full") for row in rows.fetchall())
 
     def turns_page(self, link: Connection, window: Window, view: ItemsView) -> Json:
         rows = link.execute(_TURNS + window.clause("thread", "seq"), (self.thread,)).fetchall()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from itertools import accumulate
 from sqlite3 import Connection
@@ -16,6 +17,7 @@ DELAY_SECONDS = 1.0
 MAX_UNUSED_THREADS = 1000
 MAX_INDEXED_CHARACTERS = 64 * 1024  # of one message, and of one step
 STEP_ROWS = 32
+HEAVY_STEP_SECONDS = 0.002
 
 _UNUSED = f"""SELECT key FROM threads WHERE NOT listed AND id NOT NULL
     ORDER BY key DESC LIMIT -1 OFFSET {MAX_UNUSED_THREADS}"""
@@ -27,6 +29,13 @@ _UNINDEXED = (
 
 def _rows(link: Connection, query: str, *values: object) -> list[tuple[int, ...]]:
     return link.execute(query, values).fetchall()
+
+
+async def _step(database: Database, statement: str, *values: object) -> None:
+    """After a step that wrote much, sync in a worker, before SQLite does so on the event loop."""
+    began = time.monotonic()
+    database.write([(statement, values)])
+    await (database.checkpoint() if time.monotonic() - began > HEAVY_STEP_SECONDS else asyncio.sleep(0))
 
 
 class Upkeep:
@@ -79,8 +88,7 @@ class Upkeep:
         database = self._database
         for (key,) in await database.read(_rows, _UNUSED):
             if not self._is_loaded(key) and not database.held_elsewhere(key):
-                database.write([("UPDATE threads SET id = NULL WHERE key = ? AND NOT listed", (key,))])
-                await asyncio.sleep(0)
+                await _step(database, "UPDATE threads SET id = NULL WHERE key = ? AND NOT listed", key)
         for (key,) in await database.read(_rows, _DELETED):
             await erase(database, key)
 
@@ -96,8 +104,7 @@ async def erase(database: Database, key: int) -> None:
         row = "thread, seq" if table == "turns" else "rowid"
         some = f"SELECT {row} FROM {table} WHERE thread = ? LIMIT {STEP_ROWS}"
         while database.read_now(_rows, some, key):
-            database.write([(f"DELETE FROM {table} WHERE ({row}) IN ({some})", (key,))])
-            await asyncio.sleep(0)
+            await _step(database, f"DELETE FROM {table} WHERE ({row}) IN ({some})", key)
     database.write([("DELETE FROM threads WHERE key = ?", (key,))])
 
 
@@ -109,5 +116,4 @@ async def copy_history(database: Database, source: int, target: int, last_turn: 
         for at in range(0, len(rows), STEP_ROWS):
             condition, values, _ = threads.one_of(row, rows[at : at + STEP_ROWS])
             copy = f"SELECT ?, {columns} FROM {table} WHERE thread = ? AND {condition} ORDER BY {row}"
-            database.write([(f"INSERT INTO {table} (thread, {columns}) {copy}", (target, source, *values))])
-            await asyncio.sleep(0)
+            await _step(database, f"INSERT INTO {table} (thread, {columns}) {copy}", target, source, *values)
