@@ -10,9 +10,7 @@ from senpid.server.main import STDIO, run
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m senpid.server", description="The built-in app-server.")
-    parser.add_argument(
-        "--listen", default=STDIO, metavar="URL", help="stdio://, unix://[PATH] or ws://IP:PORT"
-    )
+    parser.add_argument("--listen", default=STDIO, metavar="URL", help="stdio://, unix://[PATH] or ws://IP:PORT")
     parser.add_argument("--ws-auth", metavar="FILE|off", help="the token file for ws://")
     options = parser.parse_args()
     try:

@@ -61,9 +61,7 @@ class App:
         client.is_open = False
         self._links.discard(link)
         self.clients.pop(client, None)
-        self.search_sessions = {
-            key: each for key, each in self.search_sessions.items() if each.owner is not client
-        }
+        self.search_sessions = {key: each for key, each in self.search_sessions.items() if each.owner is not client}
         for thread in self.threads.loaded.values():
             thread.unsubscribe(client)
 

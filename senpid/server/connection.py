@@ -99,9 +99,7 @@ class Connection:
         if not self.experimental:
             for name in method.params.experimental:
                 if getattr(params, name) is not None:
-                    wire_name = next(
-                        f.encode_name for f in msgspec.structs.fields(method.params) if f.name == name
-                    )
+                    wire_name = next(f.encode_name for f in msgspec.structs.fields(method.params) if f.name == name)
                     raise refusal(f"{call.method}.{wire_name} requires experimentalApi capability")
         return method.handler(call, params)
 

@@ -50,9 +50,7 @@ def _walk(root: Path) -> Iterator[str]:
 def _outside_rules(root: Path) -> list[str]:
     """The files beyond `root` that decide what is ignored in it, whether or not they exist now."""
     git_home = os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git")
-    inherited = [
-        str(folder / name) for folder in (root, *root.parents) for name in (*_RULE_FILES, ".git/config")
-    ]
+    inherited = [str(folder / name) for folder in (root, *root.parents) for name in (*_RULE_FILES, ".git/config")]
     return [*inherited, f"{git_home}/ignore", f"{git_home}/config", os.path.expanduser("~/.gitconfig")]
 
 
@@ -82,9 +80,7 @@ class Listing:
         self._watched = watched
         self._stamps = list(map(_changed_at, watched))
         # A change during the walk, or in the same tick as its start, may have been missed.
-        self._settled = all(
-            at < began - (_CLOCK_TICK if at % _SECOND else 2 * _SECOND) for at in self._stamps
-        )
+        self._settled = all(at < began - (_CLOCK_TICK if at % _SECOND else 2 * _SECOND) for at in self._stamps)
 
     def is_current(self) -> bool:
         return self._settled and self._stamps == list(map(_changed_at, self._watched))

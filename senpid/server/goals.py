@@ -24,9 +24,7 @@ class Goal(Struct, frozen=True, rename="camel", kw_only=True):
         return replace(goal, status="budgetLimited") if spent and goal.status == "active" else goal
 
     def charged(self, tokens: int, seconds: int) -> "Goal":
-        return self.changed(
-            tokens_used=self.tokens_used + tokens, time_used_seconds=self.time_used_seconds + seconds
-        )
+        return self.changed(tokens_used=self.tokens_used + tokens, time_used_seconds=self.time_used_seconds + seconds)
 
 
 def as_set(goal: Goal | None, params: GoalSet) -> Goal:

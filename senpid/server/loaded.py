@@ -76,9 +76,7 @@ class Threads:
         if last is None:
             return History(record.key, 1)
         live = (
-            last.status == history.RUNNING
-            and not self.holds(record.key)
-            and self._database.held_elsewhere(record.key)
+            last.status == history.RUNNING and not self.holds(record.key) and self._database.held_elsewhere(record.key)
         )
         return History(record.key, last.seq + (not live))
 
@@ -87,9 +85,7 @@ class Threads:
 
     def _hold(self, record: Record) -> None:
         if not self._database.hold(record.key):
-            raise refusal(
-                f"thread {record.id} already has an active writer: another senpid app-server holds it"
-            )
+            raise refusal(f"thread {record.id} already has an active writer: another senpid app-server holds it")
         self._held.add(record.key)
 
     def release(self, record: Record) -> None:

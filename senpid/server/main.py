@@ -17,7 +17,8 @@ from senpid.instance import Instance
 from senpid.instance.address import TcpAddress, parse_address
 from senpid.instance.config import Config, load_config
 from senpid.instance.files import make_private_folder
-from senpid.instance.token import AUTH_OFF, load_token, token_path
+from senpid.instance.flags import AUTH_OFF
+from senpid.instance.token import load_token, token_path
 from senpid.server.app import STOP_SECONDS, App
 from senpid.server.store.database import Database
 from senpid.transport.link import Link
@@ -65,9 +66,7 @@ def _agent(instance: Instance, config: Config, ws_auth: str | None) -> Agent:
         token_path(instance, ws_auth),
         *secrets,
     ]
-    return Agent(
-        config.model, config.mcp_servers, config_file=instance.config_file, hidden=filter(None, hidden)
-    )
+    return Agent(config.model, config.mcp_servers, config_file=instance.config_file, hidden=filter(None, hidden))
 
 
 async def _serve(app: App, instance: Instance, listen: str, ws_auth: str | None) -> None:
@@ -101,18 +100,14 @@ async def _serve_stdio(app: App, stop: asyncio.Event) -> None:
     link.abort()
 
 
-async def _serve_socket(
-    app: App, stop: asyncio.Event, instance: Instance, listen: str, ws_auth: str | None
-) -> None:
+async def _serve_socket(app: App, stop: asyncio.Event, instance: Instance, listen: str, ws_auth: str | None) -> None:
     from senpid.transport.listeners import Listeners
     from senpid.transport.sockets import bind
 
     address = parse_address(listen, instance.socket, auth_off=ws_auth == AUTH_OFF)
     if listen == "unix://":
         make_private_folder(instance.socket_folder)
-    listeners = Listeners(
-        app.accept, load_token(instance, ws_auth) if isinstance(address, TcpAddress) else None
-    )
+    listeners = Listeners(app.accept, load_token(instance, ws_auth) if isinstance(address, TcpAddress) else None)
     bound = bind(address)
     listeners.add(bound)
     log.info("listening on %s", bound.address.url)

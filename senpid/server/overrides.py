@@ -114,9 +114,7 @@ def _with_config(settings: Settings, config: _Config, mcp_servers: Collection[st
         raise unsupported("config features.network_proxy")
     settings = replace(
         settings,
-        workspace=replace(
-            settings.workspace, **stated(**msgspec.structs.asdict(config.sandbox_workspace_write))
-        ),
+        workspace=replace(settings.workspace, **stated(**msgspec.structs.asdict(config.sandbox_workspace_write))),
         shell_environment=_shell_environment(settings.shell_environment, config.shell_environment_policy),
         disabled_mcp_servers=tuple(sorted(_disabled_servers(settings, config.mcp_servers, mcp_servers))),
         **stated(
@@ -138,18 +136,12 @@ def _with_config(settings: Settings, config: _Config, mcp_servers: Collection[st
         return settings.with_mode(PROFILES[profile], profile)
     if config.sandbox_mode:
         return settings.with_mode(config.sandbox_mode)
-    return (
-        replace(settings, sandbox=settings.workspace)
-        if isinstance(settings.sandbox, WorkspaceWrite)
-        else settings
-    )
+    return replace(settings, sandbox=settings.workspace) if isinstance(settings.sandbox, WorkspaceWrite) else settings
 
 
 def _check_provider(provider: str | None) -> None:
     if provider not in (None, PROVIDER):
-        raise unsupported(
-            f"modelProvider `{provider}`: its one provider is `{PROVIDER}`, set in senpid's config"
-        )
+        raise unsupported(f"modelProvider `{provider}`: its one provider is `{PROVIDER}`, set in senpid's config")
 
 
 def for_thread(settings: Settings, params: ThreadOverrides, mcp_servers: Collection[str]) -> Settings:

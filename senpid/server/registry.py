@@ -19,9 +19,7 @@ METHODS = {
     "thread/turns/list": Method(history.list_turns, params.TurnsList, experimental=True),
     "thread/items/list": Method(history.list_items, params.ItemsList, experimental=True),
     "thread/search": Method(history.search_threads, params.ThreadSearch, experimental=True),
-    "thread/searchOccurrences": Method(
-        history.search_occurrences, params.SearchOccurrences, experimental=True
-    ),
+    "thread/searchOccurrences": Method(history.search_occurrences, params.SearchOccurrences, experimental=True),
     "thread/name/set": Method(metadata.set_name, params.SetName),
     "thread/metadata/update": Method(metadata.update, params.MetadataUpdate),
     "thread/settings/update": Method(metadata.update_settings, params.SettingsUpdate, experimental=True),

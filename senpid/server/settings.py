@@ -71,9 +71,7 @@ class Settings(ThreadSettings, frozen=True, kw_only=True):
         for root in getattr(self.sandbox, "writable_roots", ()) + self.workspace.writable_roots:
             if not os.path.isabs(root) or "\0" in root:
                 raise invalid(f"writableRoots must be absolute paths, and {root!r} is not")
-        if isinstance(self.sandbox, WorkspaceWrite) and not any(
-            _holds(root, self.cwd) for root in self.roots
-        ):
+        if isinstance(self.sandbox, WorkspaceWrite) and not any(_holds(root, self.cwd) for root in self.roots):
             raise unsupported("runtimeWorkspaceRoots that leave out the thread's cwd")
         return self
 
@@ -118,9 +116,7 @@ def with_overrides(settings: Settings, params: Overrides) -> Settings:
 
 def for_turn(settings: Settings, params: TurnStart) -> Settings:
     """A turn's overrides last for the turns after it too."""
-    settings = replace(
-        with_overrides(settings, params), **stated(effort=params.effort, summary=params.summary)
-    )
+    settings = replace(with_overrides(settings, params), **stated(effort=params.effort, summary=params.summary))
     if (policy := params.sandbox_policy) is not None:
         if params.permissions is not None:
             raise invalid("`permissions` cannot be combined with `sandboxPolicy`")

@@ -99,9 +99,7 @@ class Thread:
         changed = settings != self.settings
         if changed:
             if self.turn and not settings.same_rights(self.settings):
-                raise refusal(
-                    f"the settings of thread {self.id} cannot change like this while a turn is running"
-                )
+                raise refusal(f"the settings of thread {self.id} cannot change like this while a turn is running")
             record = record or self.record
             facts = replace(record.facts, model=settings.model, effort=settings.effort)
             record = replace(record, cwd=settings.cwd, facts=facts)
@@ -109,9 +107,7 @@ class Thread:
         self.outbox.commit(*writes, *([threads.save(record)] if record else []))
         self.record = record or self.record
         if changed:
-            before, after = (
-                wire.updated_settings(each, self.app.agent.model) for each in (self.settings, settings)
-            )
+            before, after = (wire.updated_settings(each, self.app.agent.model) for each in (self.settings, settings))
             self.settings = settings
             if after != before:
                 self.tell("thread/settings/updated", threadSettings=after)
@@ -120,9 +116,7 @@ class Thread:
         self.record.updated = now_us()
         return threads.save(self.record)
 
-    def start_turn(
-        self, work: Work, settings: Settings, message: Json | None = None, steerable: bool = True
-    ) -> Turn:
+    def start_turn(self, work: Work, settings: Settings, message: Json | None = None, steerable: bool = True) -> Turn:
         """Store the turn and its message, then run it. Its notifications wait in the outbox."""
         turn = Turn(self, self.turn_count + 1, steerable)
         record = replace(self.record, listed=True, updated=now_us())

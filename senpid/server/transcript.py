@@ -67,9 +67,7 @@ class Transcript:
 
     def announce_message(self, item: Json) -> None:
         now = item["startedAtMs"]
-        self._thread.tell(
-            "item/started", turnId=self._turn_id, item=item | {"completedAtMs": None}, startedAtMs=now
-        )
+        self._thread.tell("item/started", turnId=self._turn_id, item=item | {"completedAtMs": None}, startedAtMs=now)
         self._thread.tell("item/completed", turnId=self._turn_id, item=item, completedAtMs=now)
 
     def start(self, item: object) -> None:
@@ -106,9 +104,7 @@ class Transcript:
 
     def _open_stream(self, item_id: str, field: str, index: int) -> _Stream:
         method, index_name = _STREAMS[field]
-        where: Json = {"turnId": self._turn_id, "itemId": item_id} | (
-            {index_name: index} if index_name else {}
-        )
+        where: Json = {"turnId": self._turn_id, "itemId": item_id} | ({index_name: index} if index_name else {})
         if field == "summary":
             self._thread.tell("item/reasoning/summaryPartAdded", **where)
         return _Stream(method, {"threadId": self._thread.id} | where)
@@ -127,7 +123,5 @@ class Transcript:
                 self._store_open(opened)
             for (field, _), stream in opened.streams.items():
                 if stream.unsaved:
-                    self._thread.outbox.store(
-                        history.add_fragment(opened.key, field, "".join(stream.unsaved))
-                    )
+                    self._thread.outbox.store(history.add_fragment(opened.key, field, "".join(stream.unsaved)))
                     stream.unsaved.clear()

@@ -117,9 +117,7 @@ class Turn:
         if error:
             self._tell("error", error=wire.turn_error(error), willRetry=False)
         answer = self.transcript.last_answer if status == "completed" else None
-        thread.tell(
-            "turn/completed", turn=self.row.to_wire([answer], "summary") if answer else self.row.to_wire()
-        )
+        thread.tell("turn/completed", turn=self.row.to_wire([answer], "summary") if answer else self.row.to_wire())
         thread.app.approvals.withdraw(thread)
         thread.outbox.flush()
         self.ended.set()
@@ -181,9 +179,7 @@ class Turn:
     def message_delta(self, item: AgentMessage, text: str) -> None:
         self.transcript.stream(item.id, "text", 0, text)
 
-    def reasoning_delta(
-        self, item: Reasoning, part: Literal["summary", "content"], index: int, text: str
-    ) -> None:
+    def reasoning_delta(self, item: Reasoning, part: Literal["summary", "content"], index: int, text: str) -> None:
         self.transcript.stream(item.id, part, index, text)
 
     def output_delta(self, item: CommandExecution, text: str) -> None:
@@ -213,9 +209,7 @@ class Turn:
     def _store_context(self, entries: Sequence[Entry], restart: bool) -> None:
         # After a lost write, later entries could answer a tool call that was never stored.
         if not self._store_error:
-            self.thread.outbox.store(
-                history.add_context(self.thread.record.key, self.row.seq, entries, restart)
-            )
+            self.thread.outbox.store(history.add_context(self.thread.record.key, self.row.seq, entries, restart))
 
     def take_steering(self) -> Sequence[Sequence[Input]]:
         self._report_usage()

@@ -87,17 +87,10 @@ async def test_a_file_change_asks_in_a_read_only_thread(site, peer):
 async def test_the_agent_fixes_a_failing_test_with_one_approval(site, api):
     def git(*words, **options):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        subprocess.run(
-            ["git", *identity, *words], cwd=site.project, check=True, capture_output=True, **options
-        )
+        subprocess.run(["git", *identity, *words], cwd=site.project, check=True, capture_output=True, **options)
 
     def check_passes():
-        return (
-            subprocess.run(
-                [sys.executable, "-B", "check.py"], cwd=site.project, capture_output=True
-            ).returncode
-            == 0
-        )
+        return subprocess.run([sys.executable, "-B", "check.py"], cwd=site.project, capture_output=True).returncode == 0
 
     (site.project / "calc.py").write_text("def add(a, b):\n    return a - b\n")
     (site.project / "check.py").write_text("from calc import add\nassert add(2, 3) == 5\nprint('passed')\n")

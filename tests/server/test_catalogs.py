@@ -25,9 +25,7 @@ async def test_catalogs_report_what_is_there_and_no_secret(site):
     assert await data("remoteControl/client/list", "clientId", environmentId="any") == []
     assert [each["path"] for each in (await data("skills/list", "skills"))[0]] == [str(skill)]
     assert (await peer.call("thread/start"))["instructionSources"] == [str(site.project / "AGENTS.md")]
-    assert (await peer.call("config/read", {"includeLayers": True}))["config"][
-        "model_reasoning_effort"
-    ] == "high"
+    assert (await peer.call("config/read", {"includeLayers": True}))["config"]["model_reasoning_effort"] == "high"
     assert await peer.call("configRequirements/read") == {"requirements": None}
     assert (await peer.call("remoteControl/status/read"))["status"] == "disabled"
     assert await peer.call("account/read", {}) == {"account": {"type": "apiKey"}, "requiresOpenaiAuth": False}

@@ -55,9 +55,7 @@ async def test_the_terminal_ui_approves_interrupts_and_resumes(site, model, serv
             ui.wait_for("interrupted")
 
     def second_visit(url):
-        with Terminal(
-            site.folder, [CODEX, "resume", "--last", "--remote", url], cwd=site.project, env=env
-        ) as ui:
+        with Terminal(site.folder, [CODEX, "resume", "--last", "--remote", url], cwd=site.project, env=env) as ui:
             ui.wait_for("0 1 2 3")
             ui.wait_for("42-approved")
             ui.submit("recall")

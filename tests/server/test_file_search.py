@@ -20,9 +20,7 @@ async def find(peer, root, query):
 
 async def test_a_subsequence_matches_and_ignored_files_do_not(site, peer):
     root = site.project
-    make(
-        root, "src/main.py", "größe/Maß.txt", "build/main.o", ".git/main", ".hidden", os.fsdecode(b"main\xff")
-    )
+    make(root, "src/main.py", "größe/Maß.txt", "build/main.o", ".git/main", ".hidden", os.fsdecode(b"main\xff"))
     (root / ".gitignore").write_text("build/\n")
     (root / "loop").symlink_to(root)
     (found,) = await find(peer, root, "MaIn")
@@ -40,12 +38,7 @@ async def test_a_subsequence_matches_and_ignored_files_do_not(site, peer):
     ]
     assert (await find(peer, root, "ß.tx"))[0]["indices"] == [8, 9, 10, 11]
     assert len(await find(peer, root, "hidn")) == 1
-    assert (
-        await find(peer, root, "")
-        == await find(peer, root, "niam")
-        == await find(peer, root / "none", "a")
-        == []
-    )
+    assert await find(peer, root, "") == await find(peer, root, "niam") == await find(peer, root / "none", "a") == []
 
 
 async def test_results_are_never_stale(site, peer):
@@ -78,7 +71,4 @@ async def test_a_session_reports_its_latest_query(site, peer):
     assert [each["path"] for each in update["params"]["files"]] == ["beta"]
     await peer.event("fuzzyFileSearch/sessionCompleted", peer.frames.index(update))
     await peer.call("fuzzyFileSearch/sessionStop", session)
-    assert (
-        "not found"
-        in (await peer.refused("fuzzyFileSearch/sessionUpdate", session | {"query": "a"}))["message"]
-    )
+    assert "not found" in (await peer.refused("fuzzyFileSearch/sessionUpdate", session | {"query": "a"}))["message"]

@@ -69,9 +69,7 @@ async def test_bad_frames_leave_the_connection_usable_and_ids_come_back_as_they_
 async def test_capabilities_mute_notifications(server):
     plain = await server.connect(experimental=False, mute=["item/agentMessage/delta", "thread/started"])
     assert await plain.turn(await plain.start_thread(), "say hi", effort="low") == "hi"
-    assert not {"item/agentMessage/delta", "thread/started", "thread/settings/updated"} & set(
-        await plain.order()
-    )
+    assert not {"item/agentMessage/delta", "thread/started", "thread/settings/updated"} & set(await plain.order())
 
 
 async def test_tcp_needs_the_token(site):
@@ -90,14 +88,10 @@ async def test_stdio_answers_all_it_was_sent_and_interrupts_at_the_end(site):
             continue
         return frame
 
-    process.stdin.write(
-        lines({"id": 1, "method": "initialize", "params": HELLO}, {"id": 2, "method": "thread/start"})
-    )
+    process.stdin.write(lines({"id": 1, "method": "initialize", "params": HELLO}, {"id": 2, "method": "thread/start"}))
     thread = (await until(lambda frame: frame.get("id") == 2))["result"]["thread"]["id"]
     process.stdin.write(
-        lines(
-            {"id": 3, "method": "turn/start", "params": {"threadId": thread, "input": text_input("hold a")}}
-        )
+        lines({"id": 3, "method": "turn/start", "params": {"threadId": thread, "input": text_input("hold a")}})
     )
     await until(lambda frame: frame.get("method") == "item/agentMessage/delta")
     output, errors = await process.communicate(
@@ -106,9 +100,7 @@ async def test_stdio_answers_all_it_was_sent_and_interrupts_at_the_end(site):
     frames = [json.loads(line) for line in output.splitlines()]
     assert (process.returncode, errors) == (0, b"")
     schema.check_reply("thread/list", next(frame["result"] for frame in frames if frame.get("id") == 4))
-    endings = [
-        frame["params"]["turn"]["status"] for frame in frames if frame.get("method") == "turn/completed"
-    ]
+    endings = [frame["params"]["turn"]["status"] for frame in frames if frame.get("method") == "turn/completed"]
     assert endings == ["interrupted"]
 
 
@@ -174,8 +166,7 @@ async def test_any_params_get_an_answer_and_no_internal_error(site, peer):
         for _ in range(30):
             names = required + rng.sample(fields, min(len(fields), rng.randrange(3)))
             params = {
-                name: rng.choice(places.get(name) or rng.choice([likely.get(name, odd)] * 5 + [odd]))
-                for name in names
+                name: rng.choice(places.get(name) or rng.choice([likely.get(name, odd)] * 5 + [odd])) for name in names
             }
             since = len(peer.frames)
             reply = await peer.reply(await peer.request(method, params), since)

@@ -88,9 +88,7 @@ async def test_tools_can_be_switched_off(model, peer):
 async def test_plan_mode_changes_no_file(site, peer):
     thread = await peer.start_thread(sandbox="danger-full-access", approvalPolicy="never")
     for mode in ("plan", "default"):
-        await peer.turn(
-            thread, f"write {mode} x", collaborationMode={"mode": mode, "settings": {"model": "m"}}
-        )
+        await peer.turn(thread, f"write {mode} x", collaborationMode={"mode": mode, "settings": {"model": "m"}})
     assert [file.name for file in site.project.iterdir()] == ["default"]
 
 
@@ -108,14 +106,10 @@ async def test_settings_update_changes_this_threads_model_and_effort_only(site, 
     bystander = await server.connect()
     thread = await peer.start_thread()
     since = len(await peer.settled()) + 1
-    await peer.call(
-        "thread/settings/update", {"threadId": thread, "model": "other", "effort": "high", "cwd": None}
-    )
+    await peer.call("thread/settings/update", {"threadId": thread, "model": "other", "effort": "high", "cwd": None})
     assert await peer.order(since) == ["reply", "thread/settings/updated"]
     assert "thread/settings/updated" not in await bystander.order()
-    assert (
-        "`cwd`" in (await peer.refused("thread/settings/update", {"threadId": thread, "cwd": "/"}))["message"]
-    )
+    assert "`cwd`" in (await peer.refused("thread/settings/update", {"threadId": thread, "cwd": "/"}))["message"]
     await peer.turn(thread, "say hi")
     await peer.turn(await peer.start_thread(), "say hi")
     assert [request["model"] for request in model.requests] == ["other", "mock-model"]

@@ -74,11 +74,7 @@ async def test_unused_threads_do_not_pile_up(site, server, peer):
     async with Peer(server.url, mute=["thread/started"]) as hasty:
         for _ in range(MAX_UNUSED_THREADS):
             await hasty.start_thread()
-    await until(
-        lambda: (
-            site.query("SELECT count(*) FROM state WHERE name = 'settings'") == [(MAX_UNUSED_THREADS + 2,)]
-        )
-    )
+    await until(lambda: site.query("SELECT count(*) FROM state WHERE name = 'settings'") == [(MAX_UNUSED_THREADS + 2,)])
     kept = {thread for (thread,) in site.query("SELECT id FROM threads")}
     assert {used, held, abandoned} & kept == {used, held}
 
@@ -118,10 +114,7 @@ async def test_damage_found_later_is_an_error_and_stops_all_writes(site, server,
     site.store.write_bytes(content)
     server = await site.start()
     peer = await server.connect()
-    assert (
-        "is damaged"
-        in (await peer.refused("thread/read", {"threadId": thread, "includeTurns": True}))["message"]
-    )
+    assert "is damaged" in (await peer.refused("thread/read", {"threadId": thread, "includeTurns": True}))["message"]
     assert "is damaged" in (await peer.refused("thread/start"))["message"]
     server.process.terminate()
     await server.process.wait()
@@ -153,10 +146,7 @@ async def test_a_full_disk_is_a_clear_error_and_loses_nothing_that_was_told(smal
     model.release("a")
     ending = await peer.ending(turn)
     assert (ending["status"], "is full" in ending["error"]["message"]) == ("failed", True)
-    assert (
-        "is full"
-        in (await peer.refused("turn/start", {"threadId": thread, "input": text_input(large)}))["message"]
-    )
+    assert "is full" in (await peer.refused("turn/start", {"threadId": thread, "input": text_input(large)}))["message"]
     stored = [item for each in await peer.history(thread) for item in each["items"]]
     assert all(event["item"] in stored for event in peer.events("item/completed"))
     (small_disk / "filler").unlink()

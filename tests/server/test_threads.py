@@ -91,10 +91,7 @@ async def test_turns_and_items_page_in_each_view(peer):
         return await all_pages(peer, "thread/turns/list", threadId=thread, limit=2, **params)
 
     async def entries(**params):
-        return [
-            each["item"]
-            for each in await all_pages(peer, "thread/items/list", threadId=thread, limit=2, **params)
-        ]
+        return [each["item"] for each in await all_pages(peer, "thread/items/list", threadId=thread, limit=2, **params)]
 
     assert await turns(itemsView="full", sortDirection="asc") == full
     assert [item["type"] for item in (await turns())[-1]["items"]] == ["userMessage", "agentMessage"]
@@ -105,9 +102,7 @@ async def test_turns_and_items_page_in_each_view(peer):
     after = await peer.call("thread/items/list", {"threadId": thread} | anchor)
     assert [each["item"] for each in after["data"]] == [items[2]]
     page = {"limit": 1, "itemsView": "full"}
-    resumed = await peer.call(
-        "thread/resume", {"threadId": thread, "excludeTurns": True, "initialTurnsPage": page}
-    )
+    resumed = await peer.call("thread/resume", {"threadId": thread, "excludeTurns": True, "initialTurnsPage": page})
     assert (resumed["thread"]["turns"], resumed["initialTurnsPage"]["data"]) == ([], full[-1:])
     backwards = {"threadId": thread, "cursor": resumed["itemsBackwardsCursor"], "sortDirection": "desc"}
     assert [each["item"] for each in (await peer.call("thread/items/list", backwards))["data"]] == items[::-1]

@@ -31,9 +31,7 @@ def definitions():
         home = {"HOME": folder, "CODEX_HOME": folder}
         Path(folder, "config.toml").write_text("check_for_update_on_startup = false\n")
         subprocess.run([*command, "--out", f"{folder}/out"], env=home, check=True, capture_output=True)
-        return json.loads(Path(folder, "out/codex_app_server_protocol.schemas.json").read_text())[
-            "definitions"
-        ]
+        return json.loads(Path(folder, "out/codex_app_server_protocol.schemas.json").read_text())["definitions"]
 
 
 @functools.cache

@@ -27,9 +27,7 @@ def initialize(call: Call, request: params.Initialize) -> Json:
     app.clients[client] = None
     if info.name != _PROBE:
         app.originator = app.originator or info.name
-    call.afterwards(
-        lambda: notify([client], "remoteControl/status/changed", remote_control_status(call, request))
-    )
+    call.afterwards(lambda: notify([client], "remoteControl/status/changed", remote_control_status(call, request)))
     system = os.uname()
     platform = f"{system.sysname} {system.release}; {system.machine}"
     return {

@@ -31,9 +31,7 @@ def models(call: Call, request: params.Paged) -> Json:
         "inputModalities": ["text", "image"],
         "defaultReasoningEffort": model.effort or "none",
         "supportedReasoningEfforts": (
-            [{"reasoningEffort": model.effort, "description": "The effort in senpid's config"}]
-            if model.effort
-            else []
+            [{"reasoningEffort": model.effort, "description": "The effort in senpid's config"}] if model.effort else []
         ),
     }
     return _page([entry] if model.name else [], request)
@@ -78,11 +76,7 @@ async def skills(call: Call, request: params.SkillsList) -> Json:
             "errors": [{"path": str(e.path), "message": e.message} for e in catalog.errors],
         }
 
-    return {
-        "data": [
-            await asyncio.to_thread(entry, os.path.abspath(cwd)) for cwd in request.cwds or [call.app.cwd]
-        ]
-    }
+    return {"data": [await asyncio.to_thread(entry, os.path.abspath(cwd)) for cwd in request.cwds or [call.app.cwd]]}
 
 
 async def mcp_servers(call: Call, request: params.McpStatusList) -> Json:
@@ -112,8 +106,4 @@ def experimental_features(call: Call, request: params.Paged) -> Json:
 
 def collaboration_modes(call: Call, _: params.Params) -> Json:
     modes = ("plan", "default")
-    return {
-        "data": [
-            {"name": mode.title(), "mode": mode, "model": None, "reasoning_effort": None} for mode in modes
-        ]
-    }
+    return {"data": [{"name": mode.title(), "mode": mode, "model": None, "reasoning_effort": None} for mode in modes]}

@@ -50,9 +50,7 @@ def turns_window(page: params.TurnsPage) -> Window:
 
 async def list_turns(call: Call, request: params.TurnsList) -> Json:
     reader = call.app.threads.history(_record(call, request.thread_id, call.method))
-    return await call.app.database.read(
-        reader.turns_page, turns_window(request), request.items_view or "summary"
-    )
+    return await call.app.database.read(reader.turns_page, turns_window(request), request.items_view or "summary")
 
 
 async def list_items(call: Call, request: params.ItemsList) -> Json:
@@ -63,9 +61,7 @@ async def list_items(call: Call, request: params.ItemsList) -> Json:
     window = Window.parse("items", opaque, request.limit, request.sort_direction or "asc")
     turn = await database.read(history.find_turn, record.key, request.turn_id) if request.turn_id else None
     if isinstance(cursor, params.ItemAnchor):
-        window.start = (
-            database.read_now(history.find_item, record.key, turn.seq, cursor.item_id) if turn else None
-        )
+        window.start = database.read_now(history.find_item, record.key, turn.seq, cursor.item_id) if turn else None
         if window.start is None:
             raise refusal("an item cursor must name an item of the turn in `turnId`")
     if request.turn_id and turn is None:

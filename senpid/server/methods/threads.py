@@ -54,9 +54,7 @@ def _loaded(call: Call, request: params.ThreadResume) -> Thread:
     with held.claimed(request.thread_id) as record:
         _check_not_archived(record)
         if record.id not in held.loaded:
-            return held.load(
-                record, overrides.for_thread(held.settings(record), request, call.app.mcp_servers)
-            )
+            return held.load(record, overrides.for_thread(held.settings(record), request, call.app.mcp_servers))
     thread = held.get(record.id)
     thread.watch_idleness()  # afresh, or it could unload while its history is read
     thread.change(overrides.for_thread(thread.settings, request, call.app.mcp_servers))

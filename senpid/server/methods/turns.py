@@ -10,9 +10,7 @@ from senpid.server.thread import Thread
 from senpid.server.turn import Turn, user_message
 
 
-def _when_free(
-    call: Call, thread_id: str, is_free: Callable[[Turn], bool], act: Callable[[Thread], Json]
-) -> Outcome:
+def _when_free(call: Call, thread_id: str, is_free: Callable[[Turn], bool], act: Callable[[Thread], Json]) -> Outcome:
     """Act now, or once the turn that is in the way has ended."""
 
     def in_the_way() -> Turn | None:
@@ -81,9 +79,7 @@ def compact(call: Call, request: params.OfThread) -> Outcome:
     """As in Codex, this takes the place of a running turn."""
 
     def begin(thread: Thread) -> Json:
-        thread.start_turn(
-            lambda conversation, host: conversation.compact(host), thread.settings, steerable=False
-        )
+        thread.start_turn(lambda conversation, host: conversation.compact(host), thread.settings, steerable=False)
         call.afterwards(thread.outbox.flush)
         return {}
 

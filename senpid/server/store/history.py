@@ -133,9 +133,7 @@ def _rebuilt(link: Connection, key: ItemKey, body: bytes) -> Json:
 def settle(link: Connection, thread: int, turn: TurnRow) -> list[Write]:
     """The writes that close a turn which its process never finished."""
     writes = [save_turn(thread, turn._replace(status="interrupted"))]
-    for _, seq, started, _, body in link.execute(
-        f"{_ITEMS} AND turn = ? AND completed IS NULL", (thread, turn.seq)
-    ):
+    for _, seq, started, _, body in link.execute(f"{_ITEMS} AND turn = ? AND completed IS NULL", (thread, turn.seq)):
         key = ItemKey(thread, turn.seq, seq)
         item = _as_cut(_rebuilt(link, key, body)) | {"completedAtMs": started}
         writes += [*save_item(key, item, encode(item)), drop_fragments(key)]

@@ -33,10 +33,7 @@ def _mentioning(link: Connection, term: str) -> threads.Filter:
     trigrams = [term[at : at + 3] for at in range(len(term) - 2)][:MAX_TRIGRAMS]
     query = " ".join('"' + trigram.replace('"', '""') + '"' for trigram in trigrams)
     candidates = f"SELECT rowid FROM trigrams WHERE trigrams MATCH ? LIMIT {MAX_CANDIDATES}"
-    if (
-        not query
-        or link.execute(f"SELECT count(*) FROM ({candidates})", (query,)).fetchone()[0] == MAX_CANDIDATES
-    ):
+    if not query or link.execute(f"SELECT count(*) FROM ({candidates})", (query,)).fetchone()[0] == MAX_CANDIDATES:
         mentions = "EXISTS (SELECT 1 FROM messages WHERE thread = threads.key AND instr(folded, ?))"
         return threads.Filter(mentions, [term])
     found = "SELECT thread FROM messages WHERE instr(folded, ?) AND"
@@ -44,9 +41,7 @@ def _mentioning(link: Connection, term: str) -> threads.Filter:
     return threads.Filter(f"key IN ({keys})", [term, query, term], by_key=True)
 
 
-def _occurrences(
-    link: Connection, thread: int, term: str, start: Position
-) -> Iterator[tuple[Position, Json]]:
+def _occurrences(link: Connection, thread: int, term: str, start: Position) -> Iterator[tuple[Position, Json]]:
     first = divmod(start[0], 1 << _TURN_SHIFT)
     for turn, seq, turn_id, item_id, body in link.execute(_MATCHES, (thread, *first, term)):
         text = message_text(msgspec.json.decode(body))

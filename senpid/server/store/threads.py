@@ -101,8 +101,7 @@ def insert(link: Connection, record: Record) -> int:
 def save(record: Record) -> Write:
     title = fold(f"{record.facts.name or ''}\n{record.facts.preview}")
     return (
-        "UPDATE threads SET listed = ?, archived = ?, updated = ?, cwd = ?, title = ?, facts = ? "
-        "WHERE key = ?",
+        "UPDATE threads SET listed = ?, archived = ?, updated = ?, cwd = ?, title = ?, facts = ? WHERE key = ?",
         (record.listed, record.archived, record.updated, record.cwd, title, encode(record.facts), record.key),
     )
 

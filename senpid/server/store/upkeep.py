@@ -22,9 +22,7 @@ HEAVY_STEP_SECONDS = 0.002
 _UNUSED = f"""SELECT key FROM threads WHERE NOT listed AND id NOT NULL
     ORDER BY key DESC LIMIT -1 OFFSET {MAX_UNUSED_THREADS}"""
 _DELETED = "SELECT key FROM threads WHERE id IS NULL"
-_UNINDEXED = (
-    f"SELECT key, size FROM messages WHERE NOT indexed AND size <= {MAX_INDEXED_CHARACTERS} LIMIT 200"
-)
+_UNINDEXED = f"SELECT key, size FROM messages WHERE NOT indexed AND size <= {MAX_INDEXED_CHARACTERS} LIMIT 200"
 
 
 def _rows(link: Connection, query: str, *values: object) -> list[tuple[int, ...]]:
@@ -74,15 +72,9 @@ class Upkeep:
     async def _index_messages(self) -> None:
         while waiting := await self._database.read(_rows, _UNINDEXED):
             totals = accumulate(size for _, size in waiting)
-            keys = [
-                key
-                for (key, _), total in zip(waiting, totals, strict=True)
-                if total <= MAX_INDEXED_CHARACTERS
-            ]
+            keys = [key for (key, _), total in zip(waiting, totals, strict=True) if total <= MAX_INDEXED_CHARACTERS]
             condition, values, _ = threads.one_of("key", keys)
-            self._database.write(
-                [(f"UPDATE messages SET indexed = 1 WHERE NOT indexed AND {condition}", values)]
-            )
+            self._database.write([(f"UPDATE messages SET indexed = 1 WHERE NOT indexed AND {condition}", values)])
 
     async def _drop_abandoned(self) -> None:
         database = self._database
