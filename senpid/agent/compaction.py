@@ -65,10 +65,7 @@ def _shorten(entry: Entry, limit: int) -> Entry:
     if isinstance(entry, ToolEntry):
         return replace(entry, output=clip(entry.output, limit))
     if isinstance(entry, AssistantEntry):
-        calls = (
-            call if len(call.arguments) <= limit else ToolCall(call.id, call.name, "{}")
-            for call in entry.calls
-        )
+        calls = (call if len(call.arguments) <= limit else ToolCall(call.id, call.name, "{}") for call in entry.calls)
         return AssistantEntry(clip(entry.text, limit), tuple(calls))
     return type(entry)(clip(entry.text, limit))
 
@@ -78,7 +75,5 @@ def _without_oldest(entries: list[Entry]) -> list[Entry]:
     start = len(entries) // 3
     while start and isinstance(entries[start], ToolEntry):
         start -= 1
-    summaries = [
-        old for old in entries[:start] if isinstance(old, NoteEntry) and old.text.startswith("<summary>")
-    ]
+    summaries = [old for old in entries[:start] if isinstance(old, NoteEntry) and old.text.startswith("<summary>")]
     return [*summaries, *entries[start:]]

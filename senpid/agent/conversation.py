@@ -168,9 +168,7 @@ class Conversation:
 
     def _mcp_servers(self) -> list[McpServer]:
         off = self.settings.disabled_mcp_servers
-        return [
-            server for server in self._agent.mcp_servers if server.config.enabled and server.name not in off
-        ]
+        return [server for server in self._agent.mcp_servers if server.config.enabled and server.name not in off]
 
     async def _wait_for_mcp(self, host: Host) -> None:
         servers = self._mcp_servers()
@@ -179,13 +177,9 @@ class Conversation:
         for server in servers:
             await server.ready()
             if server.state != "connected":
-                problem = (
-                    f"MCP server {server.name} is not available: {server.error or 'it is still starting'}"
-                )
+                problem = f"MCP server {server.name} is not available: {server.error or 'it is still starting'}"
                 if server.config.required:
-                    raise TurnFailure(
-                        "other", problem, f"check [mcp_servers.{server.name}] and `senpid logs`"
-                    )
+                    raise TurnFailure("other", problem, f"check [mcp_servers.{server.name}] and `senpid logs`")
                 self._memory.warn_once(host, problem)
 
     def _message(self, host: Host, inputs: Sequence[Input], skills: Sequence[Skill]) -> list[Entry]:

@@ -69,9 +69,7 @@ def hunks(before: str, after: str) -> str:
     for group in groups:
         (old_start, _, new_start, _), (_, old_end, _, new_end) = group[0], group[-1]
         lead, trail = min(_CONTEXT, old_start), min(_CONTEXT, len(old) - old_end)
-        lines.append(
-            f"@@ -{_span(old_start - lead, old_end + trail)} +{_span(new_start - lead, new_end + trail)} @@\n"
-        )
+        lines.append(f"@@ -{_span(old_start - lead, old_end + trail)} +{_span(new_start - lead, new_end + trail)} @@\n")
         at = old_start - lead
         for old_from, old_to, new_from, new_to in group:
             lines += [" " + line for line in old[at:old_from]]
@@ -79,9 +77,7 @@ def hunks(before: str, after: str) -> str:
             lines += ["+" + line for line in new[new_from:new_to]]
             at = old_to
         lines += [" " + line for line in old[at : at + trail]]
-    return "".join(
-        line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in lines
-    )
+    return "".join(line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in lines)
 
 
 def _changes(old: list[str], new: list[str]) -> Iterator[_Change]:

@@ -41,9 +41,7 @@ def substitute(text: str, old: str, new: str, everywhere: bool) -> str:
         raise EditError("old_text occurs more than once; add surrounding lines, or set replace_all")
     usual = _uses_crlf(text)
     lf, crlf = plain(new), plain(new).replace("\n", "\r\n")
-    return pattern.sub(
-        lambda found: crlf if (_uses_crlf(found[0]) if "\n" in found[0] else usual) else lf, text
-    )
+    return pattern.sub(lambda found: crlf if (_uses_crlf(found[0]) if "\n" in found[0] else usual) else lf, text)
 
 
 def _uses_crlf(text: str) -> bool:

@@ -74,9 +74,7 @@ class Guidance:
 
     def skills(self, cwd: str) -> SkillCatalog:
         """Of two skills with one name, the one nearer to `cwd` wins."""
-        roots: dict[str, Scope] = {
-            f"{folder}/.agents/skills": "repo" for folder in reversed(_project_folders(cwd))
-        }
+        roots: dict[str, Scope] = {f"{folder}/.agents/skills": "repo" for folder in reversed(_project_folders(cwd))}
         roots |= {f"{self._own.config_folder}/skills": "user", os.path.expanduser("~/.agents/skills"): "user"}
         skills: dict[str, Skill] = {}
         errors = []

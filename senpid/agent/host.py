@@ -28,9 +28,7 @@ Cause = Literal[
 class TurnFailure(SenpidError):
     """The turn cannot go on. Its text never holds a key."""
 
-    def __init__(
-        self, cause: Cause, message: str, hint: str | None = None, http_status: int | None = None
-    ) -> None:
+    def __init__(self, cause: Cause, message: str, hint: str | None = None, http_status: int | None = None) -> None:
         super().__init__(message, hint)
         self.cause: Cause = cause
         self.http_status = http_status
@@ -61,9 +59,7 @@ class Host(Protocol):
 
     def message_delta(self, item: AgentMessage, text: str) -> None: ...
 
-    def reasoning_delta(
-        self, item: Reasoning, part: Literal["summary", "content"], index: int, text: str
-    ) -> None:
+    def reasoning_delta(self, item: Reasoning, part: Literal["summary", "content"], index: int, text: str) -> None:
         """More text for `item.summary[index]` or `item.content[index]`."""
 
     def output_delta(self, item: CommandExecution, text: str) -> None: ...

@@ -27,11 +27,7 @@ class Output:
         self._size = 0
 
     def add(self, data: bytes) -> None:
-        if (
-            self._show
-            and self._size < KEPT_BYTES
-            and (text := self._decoder.decode(data[: KEPT_BYTES - self._size]))
-        ):
+        if self._show and self._size < KEPT_BYTES and (text := self._decoder.decode(data[: KEPT_BYTES - self._size])):
             self._show(text)
         self._size += len(data)
         room = KEPT_BYTES // 2 - len(self._head)

@@ -13,15 +13,11 @@ BASE = (
     "truthfully. Never discard the user's work unless they ask."
 )
 
-INTERRUPTED = NoteEntry(
-    "<interrupted>The user interrupted the turn above. Do not resume it unasked.</interrupted>"
-)
+INTERRUPTED = NoteEntry("<interrupted>The user interrupted the turn above. Do not resume it unasked.</interrupted>")
 CONTINUE = NoteEntry("<continue>Go on working towards the goal.</continue>")
 
 
-def workspace_instructions(
-    settings: ThreadSettings, files: Sequence[Instructions], skills: Sequence[Skill]
-) -> str:
+def workspace_instructions(settings: ThreadSettings, files: Sequence[Instructions], skills: Sequence[Skill]) -> str:
     sections = [
         BASE if settings.base_instructions is None else settings.base_instructions,
         f"Working folder: {settings.cwd} ({sys.platform}). {_limits(settings)}",
@@ -30,9 +26,7 @@ def workspace_instructions(
     ]
     if skills:
         listed = "\n".join(f"- {skill.name}: {skill.description} ({skill.path})" for skill in skills)
-        sections.append(
-            f"# Skills\n\nWhen a skill fits the task, read its file first and follow it.\n{listed}"
-        )
+        sections.append(f"# Skills\n\nWhen a skill fits the task, read its file first and follow it.\n{listed}")
     return "\n\n".join(filter(None, sections))
 
 

@@ -18,9 +18,7 @@ from tests.support.model import call, steps
 
 pytestmark = pytest.mark.anyio
 
-lines = st.lists(
-    st.sampled_from(["a\n", "b\n", "c\r\n", "\n", "-- x\n", "é\x0c\u2028\r", "\\ y\n", "z"]), max_size=30
-)
+lines = st.lists(st.sampled_from(["a\n", "b\n", "c\r\n", "\n", "-- x\n", "é\x0c\u2028\r", "\\ y\n", "z"]), max_size=30)
 contents = st.none() | lines.map(lambda parts: "".join(parts).encode())
 names = st.sampled_from(["plain", "a b.txt", "dir/é", 'q"uo\\te', "tab\there", "new\nline x", "a b/c d "])
 
@@ -35,9 +33,7 @@ def test_any_series_of_changes_gives_a_patch_that_git_applies(versions):
                 (root / name).parent.mkdir(exist_ok=True)
                 (root / name).write_bytes(series[0])
             for before, after in itertools.pairwise(series):
-                patch = diff.record(
-                    root, root / name, None if before is None else Snapshot(before, 0o644), after
-                )
+                patch = diff.record(root, root / name, None if before is None else Snapshot(before, 0o644), after)
         if patch:
             git(root, "apply", input=patch.encode())
         found = {name: (root / name).read_bytes() if (root / name).exists() else None for name in versions}
@@ -99,9 +95,7 @@ async def test_a_turns_diff_is_cumulative_and_relative_to_the_repository(new_thr
 async def test_a_long_file_is_read_in_pages(thread, work):
     (work / "long").write_text("".join(f"{n}\n" for n in range(1, 50_001)))
     assert "go on with offset" in await thread.tool(call("read_file", path="long"))
-    assert (await thread.tool(call("read_file", path="long", offset=7, limit=2))).startswith(
-        "7\n8\n[lines 7-8 of"
-    )
+    assert (await thread.tool(call("read_file", path="long", offset=7, limit=2))).startswith("7\n8\n[lines 7-8 of")
 
 
 async def test_what_is_not_a_text_file_is_refused(thread, work):

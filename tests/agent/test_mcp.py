@@ -20,9 +20,7 @@ pytestmark = pytest.mark.anyio
 
 
 def stdio(*arguments, required=True, **fields):
-    return McpServerConfig(
-        sys.executable, ("-I", test_server.__file__, *arguments), required=required, **fields
-    )
+    return McpServerConfig(sys.executable, ("-I", test_server.__file__, *arguments), required=required, **fields)
 
 
 def offered(model):
@@ -96,9 +94,7 @@ async def test_a_call_that_hangs_holds_up_nothing_else(new_thread):
 
 
 async def test_a_call_times_out(new_thread):
-    assert "no result within" in await new_thread(mcp={"t": stdio(tool_timeout_sec=0.05)}).tool(
-        "call mcp__t__hang"
-    )
+    assert "no result within" in await new_thread(mcp={"t": stdio(tool_timeout_sec=0.05)}).tool("call mcp__t__hang")
 
 
 async def test_servers_that_do_not_start_cost_a_warning(new_thread, monkeypatch, scratch):

@@ -146,9 +146,7 @@ async def test_a_working_folder_inside_the_hidden_one_is_usable(new_thread, stat
     assert await works(new_thread(cwd=state / "work", sandbox=ReadOnly()), "cat copy")
 
 
-async def test_the_config_cannot_be_changed_from_a_workspace_that_holds_it(
-    new_thread, private_home, config_file
-):
+async def test_the_config_cannot_be_changed_from_a_workspace_that_holds_it(new_thread, private_home, config_file):
     thread = new_thread(cwd=private_home)
     assert await works(thread, "touch .config/other")
     for command in (f"echo x > {config_file}", f"rm {config_file}", "mv .config/senpid a", "mv .config b"):
@@ -171,9 +169,7 @@ async def test_a_key_rotated_during_a_command_stays_hidden(new_thread, work, con
 async def test_a_missing_config_cannot_be_created(new_thread, private_home, config_file):
     config_file.unlink()
     config_file.parent.rmdir()
-    assert not await works(
-        new_thread(cwd=private_home), f"mkdir -p {config_file.parent}; touch {config_file}"
-    )
+    assert not await works(new_thread(cwd=private_home), f"mkdir -p {config_file.parent}; touch {config_file}")
 
 
 async def test_a_linked_config_cannot_be_redirected(new_thread, private_home):
@@ -221,9 +217,7 @@ async def test_a_confined_background_process_ends_with_its_command(thread):
 
 @linux_only
 @pytest.mark.parametrize("broken", [False, True], ids=["missing", "broken"])
-async def test_with_no_sandbox_every_command_is_asked_or_refused(
-    new_thread, scratch, work, monkeypatch, broken
-):
+async def test_with_no_sandbox_every_command_is_asked_or_refused(new_thread, scratch, work, monkeypatch, broken):
     if broken:
         (scratch / "bwrap").write_text("#!/bin/sh\necho no namespaces; exit 1")
         (scratch / "bwrap").chmod(0o755)
@@ -243,8 +237,6 @@ async def test_paths_stay_out_of_the_macos_profile(new_thread, scratch):
     odd = scratch / '") (allow default) ("'
     odd.mkdir()
     thread = new_thread(cwd=odd)
-    argv = seatbelt.confine(
-        "x", Launch(["true"], "/", {}), thread.agent.access(thread.conversation.settings)
-    ).argv
+    argv = seatbelt.confine("x", Launch(["true"], "/", {}), thread.agent.access(thread.conversation.settings)).argv
     assert "allow default" not in argv[2] and "network" not in argv[2]
     assert any(word.endswith(f"={odd}") for word in argv[3:])

@@ -26,9 +26,7 @@ def chunk(finish=None, **delta):
     st.integers(1, 40),
 )
 def test_events_survive_any_chunking_and_line_ending(messages, newline, size):
-    text = "".join(
-        ": ping\n\nevent: x\n" + "".join(f"data: {line}\n" for line in lines) + "\n" for lines in messages
-    )
+    text = "".join(": ping\n\nevent: x\n" + "".join(f"data: {line}\n" for line in lines) + "\n" for lines in messages)
     raw = text.replace("\n", newline).encode()
     splitter = sse.EventSplitter()
     found = [data for at in range(0, len(raw), size) for data in splitter.feed(raw[at : at + size])]

@@ -31,9 +31,7 @@ async def test_it_fixes_a_failing_test_with_one_approval(thread, work, scratch):
     test = f"{sys.executable} -B test_calc.py"
     fix = call("edit_file", path="calc.py", old_text="a - b", new_text="a + b")
     thread.decisions = ["accept"]
-    await thread.turn(
-        steps(f"run {test}", call("read_file", path="calc.py"), fix, f"run {test}", "escalate git add .")
-    )
+    await thread.turn(steps(f"run {test}", call("read_file", path="calc.py"), fix, f"run {test}", "escalate git add ."))
     assert [item.exit_code for item in thread.of(CommandExecution)] == [1, 0, 0, 0]
     assert len(thread.asked) == 1
     git(pristine, "apply", input=thread.diffs[-1].encode())

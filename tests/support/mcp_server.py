@@ -16,9 +16,7 @@ def call_tool(name, arguments):
     if name == "grow":
         TOOLS.append("grown")
         send({"method": "notifications/tools/list_changed"})
-    text = {"pid": str(os.getpid()), "env": json.dumps(dict(os.environ))}.get(
-        name, arguments.get("text", name)
-    )
+    text = {"pid": str(os.getpid()), "env": json.dumps(dict(os.environ))}.get(name, arguments.get("text", name))
     return {"content": [{"type": "text", "text": text}], "isError": name == "fail"}
 
 

@@ -121,9 +121,7 @@ def is_output(item):
 def calls_of(script, body):
     """The tool calls that a script stands for; none if it is an answer."""
     verb, _, rest = script.partition(" ")
-    tools = [
-        spec for tool in body.get("tools", []) for spec in tool.get("tools") or [tool.get("function", tool)]
-    ]
+    tools = [spec for tool in body.get("tools", []) for spec in tool.get("tools") or [tool.get("function", tool)]]
     offered = {spec.get("name"): spec for spec in tools}
     if verb == "together":
         return tuple(each for part in json.loads(rest) for each in calls_of(part, body))
@@ -245,9 +243,7 @@ def chat_events(reply, tokens):
     yield from (chunk({"content": text}) for text in reply.texts())
     for n, (name, arguments, _) in enumerate(reply.calls):
         function = {"name": name, "arguments": arguments[:3]}
-        yield chunk(
-            {"tool_calls": [{"index": n, "id": f"call_{n}{TAG}", "type": "function", "function": function}]}
-        )
+        yield chunk({"tool_calls": [{"index": n, "id": f"call_{n}{TAG}", "type": "function", "function": function}]})
         yield chunk({"tool_calls": [{"index": n, "function": {"arguments": arguments[3:]}}]})
     yield chunk({}, "tool_calls" if reply.calls else "stop")
     yield head | {
@@ -288,9 +284,7 @@ class Handler(BaseHTTPRequestHandler):
         fault = model.faults.popleft() if model.faults else None
         match fault if isinstance(fault, Refuse | Verbatim) else plan(body):
             case Refuse(status, message, code, headers):
-                self.send_json(
-                    status, {"error": {"message": message, "type": "server_error", "code": code}}, headers
-                )
+                self.send_json(status, {"error": {"message": message, "type": "server_error", "code": code}}, headers)
             case Verbatim(pieces, content_type):
                 self.start_stream(content_type)
                 for piece in pieces:

@@ -48,9 +48,7 @@ class Connection:
                     if client.server_capabilities.resources:
                         with contextlib.suppress(MCPError):
                             self.resources = await _all_pages(client.list_resources, "resources")
-                            self.templates = await _all_pages(
-                                client.list_resource_templates, "resourceTemplates"
-                            )
+                            self.templates = await _all_pages(client.list_resource_templates, "resourceTemplates")
                     startup.deadline = float("inf")
                     connected()
                     while await self._news.wait() and not self.lost:
@@ -68,9 +66,7 @@ class Connection:
             with anyio.fail_after(self._config.tool_timeout_sec):
                 return _as_json(await self._client.call_tool(tool, arguments))
         except TimeoutError:
-            raise McpFailure(
-                f"{tool} gave no result within {self._config.tool_timeout_sec:g} seconds"
-            ) from None
+            raise McpFailure(f"{tool} gave no result within {self._config.tool_timeout_sec:g} seconds") from None
         except Exception as error:
             if isinstance(error, ConnectionClosedError | SessionNotFoundError):
                 self.lost = True

@@ -53,9 +53,7 @@ class McpServer:
         listed = self._connection.tools if self._connection else {}
         wanted = listed if self.config.enabled_tools is None else self.config.enabled_tools
         return {
-            name: tool
-            for name, tool in listed.items()
-            if name in wanted and name not in self.config.disabled_tools
+            name: tool for name, tool in listed.items() if name in wanted and name not in self.config.disabled_tools
         }
 
     def status(self) -> McpStatus:
@@ -87,9 +85,7 @@ class McpServer:
         await self.ready()
         connection = self._connection
         if connection is None:
-            raise McpFailure(
-                f"MCP server {self.name} is not connected: {self.error or 'it is still starting'}"
-            )
+            raise McpFailure(f"MCP server {self.name} is not connected: {self.error or 'it is still starting'}")
         try:
             return await connection.call(tool, arguments)
         finally:

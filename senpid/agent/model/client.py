@@ -59,9 +59,7 @@ class ModelClient:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def ask(
-        self, request: Request, transcript: Transcript, key: str | None, reply: Reply, host: Host
-    ) -> None:
+    async def ask(self, request: Request, transcript: Transcript, key: str | None, reply: Reply, host: Host) -> None:
         """Stream one answer into `reply`, trying again for as long as none of it has been shown."""
         origin = f"{self._endpoint} {request.model}"
         body = msgspec.json.encode(self._api.body(request, transcript.encoded(self._api, origin)))
@@ -115,9 +113,7 @@ class ModelClient:
         if reader.complete:
             return
         if answered:
-            raise Transient(
-                "responseStreamDisconnected", f"the reply from {self._endpoint} was cut short: {why}"
-            )
+            raise Transient("responseStreamDisconnected", f"the reply from {self._endpoint} was cut short: {why}")
         hint = "is the model server running, and is base_url in [model] right?"
         raise Transient("httpConnectionFailed", f"cannot reach {self._endpoint}: {why}", hint)
 

@@ -11,9 +11,7 @@ from senpid.agent.host import Cause, TurnFailure
 _CONTEXT_FULL = re.compile(
     r"context[ _](length|window|size)|maximum (model )?(context|length)|(prompt|input) is too long", re.I
 )
-_NO_SUCH_MODEL = re.compile(
-    r"model_not_found|not a valid model|model.{0,200}(not found|does not exist)", re.I
-)
+_NO_SUCH_MODEL = re.compile(r"model_not_found|not a valid model|model.{0,200}(not found|does not exist)", re.I)
 _STATUS_OF_CODE = {"server_error": 500, "rate_limit_exceeded": 429}
 
 

@@ -96,17 +96,13 @@ class ResponsesReader:
             self._reply.calls.append(tool_call(item.call_id, item.name or "", item.arguments or ""))
         elif item.type == "message":
             if not self._streamed:
-                self._reply.add(
-                    MESSAGE, "".join(part.text or part.refusal or "" for part in item.content or ())
-                )
+                self._reply.add(MESSAGE, "".join(part.text or part.refusal or "" for part in item.content or ()))
             self._streamed = False
             self._reply.end_item()
         elif item.type == "reasoning":
             if item.id and item.encrypted_content:
                 summary = tuple(part.text or "" for part in item.summary or ())
-                self._reply.sealed.append(
-                    SealedReasoning(self._origin, item.id, item.encrypted_content, summary)
-                )
+                self._reply.sealed.append(SealedReasoning(self._origin, item.id, item.encrypted_content, summary))
             if not self._reply.in_message:  # llama.cpp closes all its items at the very end
                 self._reply.end_item()
 
@@ -147,8 +143,7 @@ class ResponsesApi:
         }
         if request.tools:
             body["tools"] = [
-                {"type": "function", "strict": False, **msgspec.structs.asdict(tool)}
-                for tool in request.tools
+                {"type": "function", "strict": False, **msgspec.structs.asdict(tool)} for tool in request.tools
             ]
         reasoning = {
             "effort": request.effort,
@@ -168,9 +163,7 @@ class ResponsesApi:
 def _output_items(entry: AssistantEntry, origin: str) -> list[Json]:
     items: list[Json] = []
     if entry.text:
-        items.append(
-            {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": entry.text}]}
-        )
+        items.append({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": entry.text}]})
     for call in entry.calls:
         items.append(
             {

@@ -43,11 +43,7 @@ class Access:
             return
         self.network = policy.network_access
         cwd = Path(settings.cwd)
-        projects = (
-            [cwd, *(cwd / root for root in policy.writable_roots)]
-            if isinstance(policy, WorkspaceWrite)
-            else []
-        )
+        projects = [cwd, *(cwd / root for root in policy.writable_roots)] if isinstance(policy, WorkspaceWrite) else []
         roots = projects + _temporary_folders(policy)
 
         # A command could have planted a link inside a root, to turn another root towards anywhere.

@@ -31,11 +31,7 @@ class Sandbox:
         else:
             return f"there is no sandbox for {sys.platform} on {os.uname().machine}"
         if not program:
-            return (
-                "bwrap is not on PATH; install bubblewrap"
-                if sys.platform == "linux"
-                else "sandbox-exec is missing"
-            )
+            return "bwrap is not on PATH; install bubblewrap" if sys.platform == "linux" else "sandbox-exec is missing"
         program = os.path.realpath(program)
         access = Access(ThreadSettings(cwd="/", sandbox=ReadOnly()), OwnPaths(Path("/"), ()))
         output = process.Output()

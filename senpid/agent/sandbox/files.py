@@ -51,9 +51,7 @@ def store(path: Path, before: Snapshot | None, data: bytes | None) -> None:
             os.unlink(path.name, dir_fd=folder)
             return
         draft = f".senpid-{os.urandom(8).hex()}"
-        descriptor = os.open(
-            draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if before else 0o666, dir_fd=folder
-        )
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if before else 0o666, dir_fd=folder)
         try:
             with open(descriptor, "wb") as stream:
                 stream.write(data)

@@ -68,15 +68,11 @@ class ToolContext:
                 item.duration_ms = milliseconds_since(started)
             self.host.item_completed(item)
 
-    async def get_approval(
-        self, item: CommandExecution | FileChange, subject: Hashable, reason: str | None
-    ) -> None:
+    async def get_approval(self, item: CommandExecution | FileChange, subject: Hashable, reason: str | None) -> None:
         """Return only if the user allows this, now or for the rest of the thread's session."""
         if not self.settings.may_ask:
             item.status = "declined"
-            raise ToolError(
-                f"Refused: this needs approval ({reason}), and the approval policy forbids asking."
-            )
+            raise ToolError(f"Refused: this needs approval ({reason}), and the approval policy forbids asking.")
         if subject in self.memory.approved:
             return
         try:
@@ -114,9 +110,7 @@ class Tool(Generic[Arguments]):
 
 def spec(name: str, description: str, required: Json, optional: Json | None = None) -> ToolSpec:
     properties = required | (optional or {})
-    return ToolSpec(
-        name, description, {"type": "object", "properties": properties, "required": list(required)}
-    )
+    return ToolSpec(name, description, {"type": "object", "properties": properties, "required": list(required)})
 
 
 def parameter(kind: str, description: str | None = None, **more: Any) -> Json:

@@ -52,9 +52,7 @@ async def _read(context: ToolContext, arguments: _Read) -> str:
     item = CommandExecution(command, context.settings.cwd, [ReadAction(command, path.name, str(path))])
     with context.showing(item):
         target = files.readable(path, context.access())
-        item.aggregated_output = await asyncio.to_thread(
-            _excerpt, target, arguments, context.agent.tool_output_limit
-        )
+        item.aggregated_output = await asyncio.to_thread(_excerpt, target, arguments, context.agent.tool_output_limit)
         item.status, item.exit_code = "completed", 0
         return item.aggregated_output
 
@@ -72,9 +70,7 @@ def _excerpt(path: Path, arguments: _Read, budget: int) -> str:
     end = start + len(shown)
     if not shown:
         return f"[the file has {len(lines)} lines]"
-    more = (
-        f"[lines {start + 1}-{end} of {len(lines)}; go on with offset {end + 1}]" if end < len(lines) else ""
-    )
+    more = f"[lines {start + 1}-{end} of {len(lines)}; go on with offset {end + 1}]" if end < len(lines) else ""
     return "".join(shown) + more
 
 
@@ -110,14 +106,10 @@ async def _change(context: ToolContext, name: str, transform: Callable[[str | No
         return f"{name} already has that content."
     item = FileChange([change])
     with context.showing(item):
-        beyond = (
-            None if access.tool_right(path) is Right.WRITE else f"the sandbox does not let it write {path}"
-        )
+        beyond = None if access.tool_right(path) is Right.WRITE else f"the sandbox does not let it write {path}"
         if beyond or context.settings.approval == "untrusted":
             await context.get_approval(item, path, beyond)
-        files.store(
-            path, before, after
-        )  # not in a thread, where an interrupt would leave the outcome unknown
+        files.store(path, before, after)  # not in a thread, where an interrupt would leave the outcome unknown
         item.status = "completed"
     cwd = real(context.settings.cwd)
     recording = asyncio.create_task(
