@@ -145,9 +145,7 @@ class Client:
         """Await this for the end of the connection; it gives the reason."""
         return asyncio.shield(self._reader)
 
-    async def initialize(
-        self, name: str, version: str, *, experimental: bool = False, mute: Sequence[str] = ()
-    ) -> Any:
+    async def initialize(self, name: str, version: str, *, experimental: bool = False, mute: Sequence[str] = ()) -> Any:
         """Do the handshake that must come first. `mute` names notifications that are not wanted."""
         capabilities = {"experimentalApi": experimental, "optOutNotificationMethods": list(mute)}
         params = {"clientInfo": {"name": name, "version": version}, "capabilities": capabilities}
@@ -190,9 +188,7 @@ class Client:
 
     async def respond_error(self, request_id: RequestId, error: RpcError | None = None) -> None:
         """Refuse one of the server's requests; by default as an unknown method."""
-        await self._write(
-            envelope.error_reply(request_id, error or RpcError(METHOD_NOT_FOUND, "Method not found"))
-        )
+        await self._write(envelope.error_reply(request_id, error or RpcError(METHOD_NOT_FOUND, "Method not found")))
 
     async def close(self) -> None:
         """Close the connection. Calls that still wait raise `Closed`. Closing twice does no harm."""

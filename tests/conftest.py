@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.daemon import Senpid
 from tests.support.model import ScriptedModel
 
 settings.register_profile(
@@ -43,3 +44,23 @@ def private_home(scratch, monkeypatch):
 def model():
     with ScriptedModel() as scripted:
         yield scripted
+
+
+@pytest.fixture
+def senpid(scratch):
+    """An instance that is not configured and not started."""
+    with Senpid(scratch) as instance:
+        yield instance
+
+
+@pytest.fixture(params=["codex", "builtin"])
+def daemon(request, model, senpid):
+    """A running instance, once with each real backend."""
+    senpid.use(request.param, model).start()
+    return senpid
+
+
+@pytest.fixture
+def codex_daemon(model, senpid):
+    senpid.use("codex", model).start()
+    return senpid

@@ -96,9 +96,7 @@ def _line_of(keys: list[str], text: str) -> str:
     """`:LINE` for the last key, found by looking for each key after the one before it."""
     position = 0
     for key in keys:
-        found = re.compile(rf"^[^#\n]*?(?<![\w-]){re.escape(key)}[\"']?\s*[=.\]]", re.M).search(
-            text, position
-        )
+        found = re.compile(rf"^[^#\n]*?(?<![\w-]){re.escape(key)}[\"']?\s*[=.\]]", re.M).search(text, position)
         if not found:
             return ""
         position = found.start()

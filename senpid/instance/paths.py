@@ -105,7 +105,8 @@ class Instance:
 
     @property
     def backend_socket(self) -> Path:
-        return self.socket_folder / "backend.sock"
+        # In a folder of its own: unlike the others, we could not put it back if it were deleted.
+        return Path(f"{self.socket_folder}-b/app.sock")
 
     @property
     def lock_file(self) -> Path:
@@ -143,4 +144,5 @@ class Instance:
     @property
     def private_folders(self) -> list[Path]:
         """What an agent's commands must neither read nor change, for every instance."""
-        return list(dict.fromkeys([self.config_root, self.state_root, self.data_root, self.socket_folder]))
+        roots = [self.config_root, self.state_root, self.data_root]
+        return list(dict.fromkeys([*roots, self.socket_folder, self.backend_socket.parent]))

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from senpid.errors import ConfigError
 from senpid.instance.files import make_private_folder, read_text, write_private
+from senpid.instance.flags import AUTH_OFF
 from senpid.instance.paths import Instance
-
-AUTH_OFF = "off"
 
 
 def write_new_token(path: Path) -> str:

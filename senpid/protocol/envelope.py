@@ -25,10 +25,14 @@ class Envelope(msgspec.Struct, gc=False):
     result: Raw = Raw()
     error: Raw = Raw()
 
+    @property
+    def failed(self) -> bool:
+        return bool(self.error) and bytes(self.error) != b"null"
+
 
 encode = msgspec.json.Encoder().encode
 _decode_envelope = msgspec.json.Decoder(Envelope).decode
-_decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
+raw_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_any = msgspec.json.Decoder().decode
 
 # Everything that msgspec raises for input that it cannot read.
@@ -56,9 +60,17 @@ def members(payload: Raw) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def amended(frame: Frame | Raw, **changes: object) -> bytes:
+def amended(frame: Frame | Raw, /, **changes: object) -> bytes:
     """A JSON object with some members replaced, and all others as they came."""
-    return encode(_decode_members(frame) | changes)
+    return encode(raw_members(frame) | changes)
+
+
+def with_params(frame: Frame, params: Raw, changes: Json) -> bytes:
+    """A frame with some members of its params replaced. Params that are no object stay as they are."""
+    try:
+        return amended(frame, params=Raw(amended(params or b"{}", **changes)))
+    except UNREADABLE:
+        return bytes(frame)
 
 
 def request(request_id: RequestId, method: str, params: object = None) -> bytes:

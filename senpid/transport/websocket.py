@@ -108,9 +108,7 @@ class DialledLink(WebSocketLink):
                         # The backlog is full. asyncio would take this for a connection in progress.
                         await asyncio.sleep(0.01)
                         continue
-                    await self._loop.create_unix_connection(
-                        lambda: self, sock=socket.socket(fileno=sock.detach())
-                    )
+                    await self._loop.create_unix_connection(lambda: self, sock=socket.socket(fileno=sock.detach()))
                     return
         except OSError:
             pass

@@ -36,9 +36,7 @@ class Peer:
         if self.token:
             options["additional_headers"] = {"Authorization": f"Bearer {self.token}"}
         if self.url.startswith("unix://"):
-            self.socket = await unix_connect(
-                self.url.removeprefix("unix://"), "ws://localhost/rpc", **options
-            )
+            self.socket = await unix_connect(self.url.removeprefix("unix://"), "ws://localhost/rpc", **options)
         else:
             self.socket = await connect(self.url, **options)
         self._reader = asyncio.create_task(self._read())

@@ -12,9 +12,7 @@ from tests.support.waiting import wait_until
 
 
 def can_isolate_network():
-    return bool(shutil.which("unshare")) and not subprocess.call(
-        ["unshare", "-rn", "true"], stderr=subprocess.DEVNULL
-    )
+    return bool(shutil.which("unshare")) and not subprocess.call(["unshare", "-rn", "true"], stderr=subprocess.DEVNULL)
 
 
 needs_terminal = pytest.mark.skipif(

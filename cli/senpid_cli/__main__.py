@@ -1,0 +1,3 @@
+from senpid_cli.main import main
+
+main()

@@ -1,0 +1,96 @@
+"""What every command shares: `-n`, `--json`, and how results, progress and errors are printed."""
+
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from senpid.errors import EXIT_USAGE, SenpidError, describe
+from senpid.instance.paths import Instance
+
+EXIT_INTERRUPTED = 130
+
+
+def safe(text: object) -> str:
+    """Outside text, made harmless to a terminal."""
+    shown = str(text)
+    if shown.isprintable():
+        return shown
+    from senpid.instance.text import printable
+
+    return printable(shown)
+
+
+def styled(text: str, colour: str) -> str:
+    """click drops the colour again where the stream is no terminal."""
+    return text if os.environ.get("NO_COLOR") else click.style(text, fg=colour, bold=True)
+
+
+def say(text: object) -> None:
+    click.echo(safe(text))
+
+
+def note(text: object) -> None:
+    click.echo(safe(text), err=True)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def fail(error: SenpidError, as_json: bool, /, **members: object) -> "click.exceptions.Exit":
+    if as_json:
+        print_json({"status": "error", "message": error.message, "hint": error.hint, **members})
+    click.echo(f"{styled('error:', 'red')} {safe(error.message)}", err=True)
+    if error.hint:
+        click.echo(f"{styled('hint:', 'cyan')} {safe(error.hint)}", err=True)
+    return click.exceptions.Exit(error.exit_code)
+
+
+class InstanceCommand(click.Command):
+    """Takes `-n NAME`, passes `instance`, and turns every failure into a message."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params.append(
+            click.Option(["-n", "--name"], metavar="NAME", help="The instance [default: SENPID_INSTANCE, or default].")
+        )
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        as_json = "--json" in args
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as mistake:
+            error = SenpidError(mistake.format_message(), f"see `{ctx.command_path} --help`")
+            error.exit_code = EXIT_USAGE
+            raise fail(error, as_json) from None
+
+    def invoke(self, ctx: click.Context) -> None:
+        as_json = bool(ctx.params.get("as_json"))
+        try:
+            ctx.params["instance"] = Instance.locate(ctx.params.pop("name"))
+            super().invoke(ctx)
+            return
+        except (click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except SenpidError as error:
+            failure = error
+        except KeyboardInterrupt:
+            failure = SenpidError("interrupted")
+            failure.exit_code = EXIT_INTERRUPTED
+        except OSError as error:
+            failure = SenpidError(describe(error))
+        except Exception as error:
+            if os.environ.get("SENPID_DEBUG"):
+                raise
+            failure = SenpidError(f"senpid has a bug: {error!r}", "SENPID_DEBUG=1 shows where; please report it")
+        raise fail(failure, as_json)
+
+
+def command(name: str | None = None, **options: Any) -> Callable[[Callable[..., Any]], InstanceCommand]:
+    return click.command(name, cls=InstanceCommand, **options)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value, on failure too.")

@@ -1,0 +1,66 @@
+"""What is particular to each kind of backend."""
+
+import sys
+from typing import NamedTuple
+
+from senpid.instance.durations import NEVER
+
+_LISTEN = ("--listen", "unix://{socket}")
+_MODEL_VENDORS = ("CEREBRAS", "DEEPSEEK", "GEMINI", "GROQ", "MISTRAL", "OPENROUTER", "XAI", "ZAI")
+
+
+class BackendKind(NamedTuple):
+    name: str
+    command: tuple[str, ...]
+    check_arguments: tuple[str, ...] | None = None  # the program exits 0 on these if it can run at all
+    idle_timeout: float = NEVER
+    exit_seconds: float = 5.0  # from SIGTERM to SIGKILL
+    variables: tuple[str, ...] = ()  # patterns of the environment variables that it reads
+    forgets_rights: bool = True  # a bare resume may widen a thread's rights
+    stores_threads_late: bool = False  # not before their first turn
+    has_background_terminals: bool = False
+    names_clients: bool = False  # in the userAgent of its `initialize` reply
+
+
+BUILTIN = BackendKind(
+    "builtin",
+    # The same server as `senpid app-server`, without the time that importing the CLI takes.
+    (sys.executable, "-P", "-m", "senpid.server", *_LISTEN),
+    check_arguments=("-P", "-c", "import senpid.server.main"),
+    idle_timeout=600.0,
+    forgets_rights=False,
+    names_clients=True,
+)
+CODEX = BackendKind(
+    "codex",
+    ("codex", "app-server", *_LISTEN),
+    check_arguments=("--version",),
+    idle_timeout=600.0,
+    variables=(
+        "CODEX_HOME",
+        "CODEX_SQLITE_HOME",
+        "CODEX_CA_CERTIFICATE",
+        "CODEX_ACCESS_TOKEN",
+        "CODEX_API_KEY",
+        "OPENAI_*",
+    ),
+    stores_threads_late=True,
+    has_background_terminals=True,
+    names_clients=True,
+)
+SENPI = BackendKind(
+    "senpi",
+    ("senpi", "app-server", *_LISTEN),
+    check_arguments=("--version",),
+    exit_seconds=20.0,
+    variables=(
+        "SENPI_*",
+        "PI_*",
+        "ANTHROPIC_*",
+        "OPENAI_*",
+        *(f"{vendor}_API_KEY" for vendor in _MODEL_VENDORS),
+    ),
+)
+COMMAND = BackendKind("command", (), variables=("*",), has_background_terminals=True)
+
+KINDS = {kind.name: kind for kind in (BUILTIN, CODEX, SENPI, COMMAND)}

@@ -1,0 +1,71 @@
+"""Ending what a backend started. `python -m senpid.instance.tree MARK` does it for a dead supervisor.
+
+Every process of a backend inherits a mark in its environment, which proves whose it is after the
+supervisor and its record have gone.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from senpid.instance.paths import Instance
+
+if TYPE_CHECKING:
+    from psutil import Process
+
+MARK_VARIABLE = "SENPID_TREE"
+_GIVE_UP_SECONDS = 5.0  # a process stuck in the kernel outlives SIGKILL
+
+
+def mark_prefix(instance: Instance) -> str:
+    return f"{instance.key}:"
+
+
+def new_mark(instance: Instance) -> str:
+    return mark_prefix(instance) + os.urandom(8).hex()
+
+
+def sweep(prefix: str) -> int:
+    """Kill every process whose mark starts with `prefix`, and their descendants. Returns how many."""
+    import psutil
+
+    # The caller may itself be a command of that backend.
+    spared = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+
+    def marked() -> list["Process"]:
+        found = []
+        for pid in set(psutil.pids()) - spared:
+            with suppress(psutil.Error, OSError):
+                process = psutil.Process(pid)
+                if process.environ().get(MARK_VARIABLE, "").startswith(prefix):
+                    found += [process, *process.children(recursive=True)]
+        return found
+
+    return kill_all(marked)
+
+
+def kill_all(find: Callable[[], list["Process"]]) -> int:
+    """Kill until `find` gives nothing alive, since a process can fork while others are being killed."""
+    import psutil
+
+    killed: set[Process] = set()
+    deadline = time.monotonic() + _GIVE_UP_SECONDS
+    while time.monotonic() < deadline:
+        alive = False
+        for process in {*find(), *killed}:
+            with suppress(psutil.Error):
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    process.kill()
+                    killed.add(process)
+                    alive = True
+        if not alive:
+            break
+        time.sleep(0.002)
+    return len(killed)
+
+
+if __name__ == "__main__":
+    sweep(sys.argv[1])

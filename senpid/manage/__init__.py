@@ -1,0 +1,1 @@
+"""What the CLI does to an instance, from outside its supervisor."""

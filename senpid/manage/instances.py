@@ -1,0 +1,133 @@
+"""The commands that change or describe an instance, whoever owns its supervisor."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from senpid.errors import SenpidError
+from senpid.instance.flags import Flags, merge_flags
+from senpid.instance.paths import Instance
+from senpid.manage import detached
+from senpid.manage.control import Json, Progress, Unreachable
+from senpid.manage.status import PATIENCE_SECONDS, reach, status
+
+
+def start(instance: Instance, flags: Flags, progress: Progress) -> Json:
+    return detached.start(instance, flags, progress)
+
+
+def stop(instance: Instance, progress: Progress, *, timeout: float | None, now: bool) -> Json:
+    return detached.stop(instance, progress, timeout=timeout, now=now)
+
+
+def restart(instance: Instance, flags: Flags, progress: Progress, *, timeout: float | None, now: bool) -> Json:
+    from senpid.instance.settings import load_settings
+    from senpid.instance.token import load_token
+
+    flags = merge_flags(running_flags(instance), flags)
+    load_token(instance, load_settings(instance, flags).ws_auth)  # a mistake must not cost the running daemon
+    stop(instance, progress, timeout=timeout, now=now)
+    return start(instance, flags, progress)
+
+
+def order(instance: Instance, command: str, progress: Progress, **members: object) -> Json:
+    """Send a running supervisor a command that may take long, once it is known to answer."""
+    reach(instance, "status", patience=PATIENCE_SECONDS)
+    return reach(instance, command, progress, patience=None, **members)
+
+
+def running_flags(instance: Instance) -> Flags:
+    from senpid.instance.lock import is_locked
+    from senpid.instance.record import read_record
+
+    flags = read_record(instance).get("flags") if is_locked(instance) else None
+    return flags if isinstance(flags, dict) else {}
+
+
+def url(instance: Instance, *, tcp: bool = False) -> str:
+    """The Unix socket's URL, which needs no token, or the first TCP one."""
+    found = status(instance)
+    if found["status"] == "error":
+        raise SenpidError(found["message"], found["hint"])
+    if found["status"] != "running":
+        raise Unreachable(instance)
+    if not tcp:
+        return f"unix://{instance.socket}"
+    for listener in found["listeners"]:
+        if listener.startswith("ws://"):
+            return str(listener)
+    hint = f"run {instance.command('restart --listen ws://127.0.0.1:18800')}"
+    raise SenpidError(f"instance {instance.name} has no TCP listener", hint)
+
+
+def url_of_started(instance: Instance, progress: Progress) -> str:
+    """The Unix socket's URL, after starting the instance if it is not running."""
+    try:
+        return url(instance)
+    except Unreachable:
+        progress(f"starting instance {instance.name}")
+        start(instance, {}, progress)
+    return f"unix://{instance.socket}"
+
+
+def token_file(instance: Instance) -> Path:
+    """The file in use, which is made if it is the instance's own and missing."""
+    from senpid.instance.settings import load_settings
+    from senpid.instance.token import load_token, token_path
+
+    ws_auth = load_settings(instance, running_flags(instance)).ws_auth
+    path = token_path(instance, ws_auth)
+    if path is None:
+        raise SenpidError(f"instance {instance.name} has no token, because ws-auth is off")
+    if ws_auth is None and not path.exists():
+        load_token(instance, ws_auth)
+    return path
+
+
+def rotate_token(instance: Instance) -> Path:
+    """Returns once the old token, and the connections made with it, no longer work."""
+    from senpid.instance.token import write_new_token
+
+    path = token_file(instance)
+    write_new_token(path.resolve())
+    with suppress(Unreachable):
+        reach(instance, "reread-token", patience=None)
+    return path
+
+
+def describe_config(instance: Instance) -> Json:
+    """Each setting with its source, and every path in use."""
+    import msgspec
+
+    from senpid.instance.settings import CONFIG, DEFAULT, load_settings
+    from senpid.instance.token import token_path
+
+    settings = load_settings(instance, running_flags(instance))
+    shown = {key: {"value": value, "source": settings.sources[key]} for key, value in settings.shown().items()}
+    model = settings.config.model
+    for field in msgspec.structs.fields(model):
+        value = getattr(model, field.name)
+        shown[f"model.{field.name}"] = {
+            "value": value,
+            "source": DEFAULT if value == field.default else CONFIG,
+        }
+    servers = list(settings.config.mcp_servers)
+    shown["mcp_servers"] = {"value": servers, "source": CONFIG if servers else DEFAULT}
+    paths = {
+        "config": instance.config_file,
+        "socket": instance.socket,
+        "control_socket": instance.control_socket,
+        "backend_socket": instance.backend_socket,
+        "token": token_path(instance, settings.ws_auth),
+        "log": instance.log_file,
+        "lock": instance.lock_file,
+        "record": instance.record_file,
+        "last_backend": instance.last_backend_file,
+        "rights": instance.rights_folder,
+        "work": instance.work_folder,
+        "threads": instance.store_file,
+    }
+    return {
+        "name": instance.name,
+        "settings": shown,
+        "paths": {name: path and str(path) for name, path in paths.items()},
+    }

@@ -1,0 +1,98 @@
+"""Finding out what is true of an instance, without waking or changing anything."""
+
+import time
+
+from senpid import __version__
+from senpid.errors import SenpidError
+from senpid.instance.paths import Instance
+from senpid.manage.control import EXIT_NOT_RUNNING, Json, Progress, Silent, Unreachable, no_progress, send
+
+EXIT_UNKNOWN = 4
+PATIENCE_SECONDS = 5.0
+_REPAIR_SECONDS = 8.0  # a supervisor puts a deleted socket back sooner than this
+
+
+def reach(
+    instance: Instance,
+    command: str,
+    progress: Progress = no_progress,
+    *,
+    patience: float | None = None,
+    **members: object,
+) -> Json:
+    """Like `send`, but waits for a supervisor that holds the lock and has no control socket just now."""
+    deadline = time.monotonic() + _REPAIR_SECONDS
+    while True:
+        try:
+            return send(instance, command, progress, patience=patience, **members)
+        except Unreachable:
+            from senpid.instance.lock import is_locked
+
+            if not is_locked(instance):
+                raise
+        if time.monotonic() > deadline:
+            raise Silent(instance)
+        time.sleep(0.01)
+
+
+def status(instance: Instance, *, verbose: bool = False) -> Json:
+    try:
+        found = reach(instance, "status", patience=PATIENCE_SECONDS, verbose=verbose)
+    except Unreachable:
+        return _status_without_supervisor(instance)
+    except SenpidError as error:
+        from senpid.instance.record import recorded_pid
+
+        return idle_status(instance, "error") | {
+            "pid": recorded_pid(instance),
+            "message": error.message,
+            "hint": error.hint,
+        }
+    return found if found.get("version") == __version__ else found | {"cli_version": __version__}
+
+
+def idle_status(instance: Instance, word: str) -> Json:
+    """The status object of an instance that has no supervisor to fill it in."""
+    return {
+        "status": word,
+        "name": instance.name,
+        "pid": None,
+        "version": __version__,
+        "listen": None,
+        "listeners": [],
+        "token_file": None,
+        "clients": 0,
+        "active_turns": 0,
+        "awake_because": [],
+        "backend": {
+            "kind": None,
+            "state": None,
+            "pid": None,
+            "version": None,
+            "restarts": 0,
+            "memory_bytes": 0,
+        },
+    }
+
+
+def _status_without_supervisor(instance: Instance) -> Json:
+    from senpid.instance.address import UnixAddress, is_served
+    from senpid.instance.settings import load_settings
+
+    try:
+        addresses = load_settings(instance, {}).addresses
+    except SenpidError:
+        addresses = (UnixAddress(instance.socket),)
+    if taken := [address.url for address in addresses if is_served(address)]:
+        return idle_status(instance, "running-unmanaged") | {"listen": taken[0], "listeners": taken}
+    return idle_status(instance, "not-running")
+
+
+def exit_code_of(found: Json) -> int:
+    if found["status"] == "running":
+        return int(found["backend"]["state"] in ("failed", "unresponsive"))
+    return EXIT_UNKNOWN if found["status"] == "error" else EXIT_NOT_RUNNING
+
+
+def overall_exit_code(statuses: list[Json]) -> int:
+    return max({exit_code_of(found) for found in statuses} - {EXIT_NOT_RUNNING}, default=EXIT_NOT_RUNNING)

@@ -1,0 +1,102 @@
+"""From exec to event loop. The backend is spawned before the heavy imports, so that both load at once."""
+
+import json
+import logging
+import os
+import signal
+import sys
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from senpid import __version__
+from senpid.errors import EXIT_FAILURE, SenpidError, describe
+from senpid.instance import tree
+from senpid.instance.flags import Flags
+from senpid.instance.paths import Instance
+from senpid.instance.settings import load_settings
+from senpid.instance.text import printable
+from senpid.instance.token import load_token
+from senpid.service.notify import notify
+from senpid.supervisor import logs
+from senpid.supervisor.premises import AlreadyRunning, Premises
+from senpid.supervisor.process import BackendProcess, adopt_orphans
+from senpid.transport.sockets import AddressTaken, raise_descriptor_limit
+
+log = logging.getLogger(__name__)
+
+
+class Starter:
+    """Whoever ran `senpid start`. In the background it reads one JSON line from our stdout."""
+
+    def __init__(self, foreground: bool) -> None:
+        self._foreground = foreground
+
+    def tell(self, outcome: dict[str, Any]) -> None:
+        if not self._foreground:
+            with suppress(OSError):
+                os.write(1, json.dumps(outcome).encode() + b"\n")
+
+    def ready(self, status: dict[str, Any]) -> None:
+        self.tell({"result": status})
+        if not self._foreground:
+            null = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(null, 1)
+            os.dup2(null, 2)
+            os.close(null)
+
+
+def run(name: str, flags: Flags, *, foreground: bool) -> int:
+    starter = Starter(foreground)
+    try:
+        try:
+            _boot(Instance.locate(name), flags, starter, foreground)
+        except OSError as error:
+            raise SenpidError(f"cannot start: {describe(error)}") from None
+    except SenpidError as error:
+        kind = {AlreadyRunning: "locked", AddressTaken: "address-taken"}.get(type(error))
+        starter.tell({"error": error.message, "hint": error.hint, "exit_code": error.exit_code, "kind": kind})
+        notify(f"STATUS={error}")
+        if log.hasHandlers():
+            log.error("%s", error)
+        elif foreground:
+            print(f"error: {printable(str(error))}", file=sys.stderr, flush=True)
+        return error.exit_code
+    except Exception as error:
+        log.exception("the supervisor failed")
+        starter.tell({"error": f"the supervisor failed: {error!r}", "hint": "see `senpid logs`"})
+        return EXIT_FAILURE
+    return 0
+
+
+def _boot(instance: Instance, flags: Flags, starter: Starter, foreground: bool) -> None:
+    # Until the event loop can act on them, these only wait.
+    early_signals: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, _: early_signals.append(number))
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if os.environ.get("SENPID_HOME"):
+        os.environ["SENPID_HOME"] = str(instance.state_root)
+    os.chdir("/")
+    settings = load_settings(instance, flags)
+    with ExitStack() as cleanup:
+        premises = cleanup.enter_context(Premises(instance, flags))
+        logs.log_to(instance.log_file, stderr=foreground)
+        log.info("senpid %s starting as pid %d", __version__, os.getpid())
+        token = load_token(instance, settings.ws_auth)
+        if premises.found_stale_record and (count := tree.sweep(tree.mark_prefix(instance))):
+            log.warning("ended %d processes that an earlier supervisor left", count)
+        raise_descriptor_limit()
+        premises.listen(settings.addresses)
+        adopt_orphans()
+        process = BackendProcess(instance, settings, token)
+
+        import asyncio
+
+        from senpid.supervisor.daemon import Daemon
+
+        async def serve() -> None:
+            await Daemon(premises, settings, token).run(process, starter.ready, early_signals)
+
+        asyncio.run(serve())
+    log.info("stopped")

@@ -1,0 +1,77 @@
+"""The supervisor's children, on the event loop: their output, their exits and their orphans."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from senpid.instance import tree
+from senpid.supervisor.process import BackendProcess
+
+
+class Children:
+    """Reaps every child, since as a subreaper or as pid 1 we get some that we never started."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._exits: dict[BackendProcess, asyncio.Event] = {}
+        self._on_exit: dict[BackendProcess, Callable[[], object]] = {}
+        self._loop.add_signal_handler(signal.SIGCHLD, self._reap)
+
+    def watch(self, process: BackendProcess, on_exit: Callable[[], object] = lambda: None) -> None:
+        def read() -> None:
+            if process.read_output() is None:
+                self._loop.remove_reader(process.output)
+
+        self._exits[process] = asyncio.Event()
+        self._on_exit[process] = on_exit
+        self._loop.add_reader(process.output, read)
+        self._loop.call_soon(self._reap)  # it may have exited before we listened
+
+    async def exits_within(self, process: BackendProcess, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._exits[process].wait(), seconds)
+        return process.exit_code is not None
+
+    async def end(self, process: BackendProcess) -> None:
+        """Kill it and whatever it started, and return when all have gone."""
+        process.signal(signal.SIGKILL)
+        await self.exits_within(process, 5)
+        if sys.platform != "linux":
+            await asyncio.to_thread(tree.sweep, process.mark)
+        elif len(self._exits) > 1 or self._has_strays(process):
+            await asyncio.to_thread(self._kill_strays, process)
+        self._reap()
+        self._loop.remove_reader(process.output)
+        del self._exits[process]
+        self._on_exit.pop(process, None)
+        process.finish()
+
+    def _has_strays(self, process: BackendProcess) -> bool:
+        """A quick look that spares the usual stop a walk over every process of the machine."""
+        try:
+            with open(f"/proc/self/task/{os.getpid()}/children") as listing:
+                return any(int(pid) != process.guard_pid for pid in listing.read().split())
+        except OSError:
+            return True
+
+    def _kill_strays(self, process: BackendProcess) -> None:
+        import psutil
+
+        if len(self._exits) > 1:  # another run is alive, and the orphans may be its own
+            tree.sweep(process.mark)
+        else:
+            own = psutil.Process()
+            tree.kill_all(lambda: [stray for stray in own.children(recursive=True) if stray.pid != process.guard_pid])
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                for process in self._exits:
+                    process.reaped(child[0], os.waitstatus_to_exitcode(child[1]))
+        for process, exited in list(self._exits.items()):
+            if process.exit_code is not None and not exited.is_set():
+                exited.set()
+                self._on_exit.pop(process)()

@@ -1,0 +1,163 @@
+"""Spawning a backend so that nothing it starts can outlive it or us."""
+
+import logging
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from collections import deque
+from contextlib import suppress
+
+from senpid.errors import ConfigError, describe
+from senpid.instance import tree
+from senpid.instance.environment import backend_environment
+from senpid.instance.files import make_private_folder
+from senpid.instance.paths import Instance
+from senpid.instance.settings import Settings
+from senpid.instance.text import printable, redact, secrets_in
+
+backend_log = logging.getLogger("backend")
+
+_PR_SET_CHILD_SUBREAPER = 36
+_MAX_LINE_BYTES = 4096
+_TAIL_LINES = 10
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# A shell costs next to nothing while it waits. Its stdin ends only if the supervisor has died.
+_GUARD = ("/bin/sh", "-c", 'read -r _; exec "$@"', "senpid-guard", sys.executable, "-P", "-m", tree.__name__)
+
+
+def adopt_orphans() -> None:
+    """Make the backend's orphans our children, so that none can slip away."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def find_program(settings: Settings, environment: dict[str, str]) -> str:
+    """The backend's program. It may be in a virtualenv that the backend's own PATH leaves out."""
+    name = settings.command[0]
+    found = shutil.which(name, path=settings.env.get("PATH")) or shutil.which(name, path=environment.get("PATH"))
+    if found is None:
+        fault = "is not on PATH" if "/" not in name else "is not executable" if os.path.exists(name) else "is missing"
+        raise ConfigError(
+            f"the backend's program {name!r} {fault}", "install it, or choose another backend with --backend"
+        )
+    return found
+
+
+def fingerprint(program: str) -> tuple[object, ...]:
+    """Changes when the program is replaced, or a link to it is pointed elsewhere."""
+    with suppress(OSError):
+        facts = os.stat(program)
+        return facts.st_ino, facts.st_size, facts.st_mtime_ns
+    return ()
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+    return f"was killed by {name}"
+
+
+class BackendProcess:
+    """One run of the backend, or of its program with other `arguments`. Raises SenpidError or OSError."""
+
+    def __init__(
+        self,
+        instance: Instance,
+        settings: Settings,
+        token: str | None,
+        arguments: tuple[str, ...] | None = None,
+    ) -> None:
+        environment = backend_environment(instance, settings, os.environ)
+        environment = {name: value for name, value in environment.items() if not (token and token in value)}
+        self.mark = environment[tree.MARK_VARIABLE] = tree.new_mark(instance)
+        self.program = find_program(settings, environment)
+        self.fingerprint = fingerprint(self.program)
+        self.environment = environment
+        self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
+        self._secrets = {*secrets_in(environment), token or ""}
+        self._partial = b""
+        if arguments is None:
+            make_private_folder(instance.backend_socket.parent)
+            instance.backend_socket.unlink(missing_ok=True)
+            arguments = tuple(word.replace("{socket}", str(instance.backend_socket)) for word in settings.command[1:])
+        make_private_folder(instance.work_folder)
+        self._guard = subprocess.Popen(
+            [*_GUARD, self.mark],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={name: value for name, value in os.environ.items() if name != tree.MARK_VARIABLE},
+            start_new_session=True,
+        )
+        try:
+            self._child = subprocess.Popen(
+                [self.program, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                cwd=instance.work_folder,
+                env=environment,
+                start_new_session=True,
+            )
+        except OSError as error:
+            self._dismiss_guard()
+            raise ConfigError(f"cannot run the backend {describe(error)}", "check its first line and format") from None
+        assert self._child.stdout
+        self.pid = self._child.pid
+        self.output = self._child.stdout
+        os.set_blocking(self.output.fileno(), False)
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._child.returncode
+
+    def reaped(self, pid: int, exit_code: int) -> None:
+        """Take an exit that `reap_children` collected."""
+        for child in (self._child, self._guard):
+            if child.pid == pid:
+                child.returncode = exit_code
+
+    def signal(self, number: int) -> None:
+        """Signal its whole group: Codex from npm is a wrapper around the real program."""
+        if self.exit_code is None:  # until it is reaped, its pid cannot be reused
+            with suppress(OSError):
+                os.killpg(self.pid, number)
+
+    def read_output(self) -> bool | None:
+        """Log what it has written. True if there was something, False if not yet, None at the end."""
+        try:
+            data = os.read(self.output.fileno(), 65536)
+        except BlockingIOError:
+            return False
+        *lines, partial = (self._partial + (data or b"\n")).split(b"\n")
+        self._partial = partial[: 2 * _MAX_LINE_BYTES]
+        for line in lines:
+            text = redact(line[: 2 * _MAX_LINE_BYTES].decode(errors="replace"), self._secrets)
+            if text := printable(_COLOUR.sub("", text)[:_MAX_LINE_BYTES].rstrip()):
+                self.tail.append(text)
+                backend_log.info("%s", text)
+        return True if data else None
+
+    def finish(self) -> None:
+        """Once its tree has ended: collect its last words, and release what we hold."""
+        for _ in range(16):
+            if not self.read_output():
+                break
+        self.output.close()
+        self._dismiss_guard()
+
+    def _dismiss_guard(self) -> None:
+        self._guard.kill()
+        self._guard.wait()
+        assert self._guard.stdin
+        self._guard.stdin.close()
+
+    @property
+    def guard_pid(self) -> int:
+        return self._guard.pid

@@ -1,0 +1,42 @@
+"""Reading a few fields from payloads whose shape nobody has checked."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from senpid.protocol.envelope import UNREADABLE, Json, raw_members
+
+
+def dig(value: object, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def text(value: object, *keys: str) -> str:
+    """The string there, else an empty one."""
+    found = dig(value, *keys)
+    return found if isinstance(found, str) else ""
+
+
+def table(value: object, *keys: str) -> Json:
+    found = dig(value, *keys)
+    return found if isinstance(found, dict) else {}
+
+
+def rows(value: object, *keys: str) -> list[Any]:
+    found = dig(value, *keys)
+    return found if isinstance(found, list) else []
+
+
+def skim(payload: Raw, *bulky: str) -> Json:
+    """A payload's members, less the named ones at any depth of `thread`, which can be very large."""
+    try:
+        return {
+            key: skim(value, *bulky) if key == "thread" else msgspec.json.decode(value)
+            for key, value in raw_members(payload).items()
+            if key not in bulky
+        }
+    except UNREADABLE:
+        return {}

@@ -1,0 +1,350 @@
+"""Routing: each client has its own connection to the backend, so audience and order stay the backend's."""
+
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+
+from senpid.instance.backends import BackendKind
+from senpid.protocol import envelope
+from senpid.protocol.envelope import Envelope, Frame, Json, RequestId
+from senpid.protocol.errors import INTERNAL_ERROR, OVERLOADED, RpcError
+from senpid.protocol.limits import MAX_QUEUED_BYTES, MAX_REQUESTS_IN_FLIGHT
+from senpid.supervisor.relay import asleep, holds, requests, restore, work
+from senpid.supervisor.relay import monitor as monitoring
+from senpid.supervisor.relay.fields import skim, table, text
+from senpid.supervisor.relay.hub import Hub, Surroundings
+from senpid.supervisor.relay.promise import together
+from senpid.supervisor.relay.rights import RightsStore
+from senpid.supervisor.relay.session import MAYBE_NOISE, TURN_PROGRESS, Question, Session
+from senpid.supervisor.relay.turns import TEXT_DELTAS
+from senpid.supervisor.relay.upstream import BackendGone, Call, Upstream, Wire
+
+_READ_WHOLE = frozenset({*requests.HANDLERS, *holds.ENDED_BY})
+_FOLLOWED = frozenset({*TURN_PROGRESS, *TEXT_DELTAS})
+_WATCHED = MAYBE_NOISE | {
+    *holds.ENDED_BY,
+    "serverRequest/resolved",
+    "thread/settings/updated",
+    "thread/deleted",
+}
+_TRY_AGAIN_LATER = 1013
+
+
+class _About(msgspec.Struct, rename="camel", gc=False):
+    thread_id: str = ""
+
+
+_decode_about = msgspec.json.Decoder(_About).decode
+
+
+def _thread_id_of(message: Envelope) -> str:
+    try:
+        return _decode_about(message.params).thread_id if message.params else ""
+    except envelope.UNREADABLE:
+        return ""
+
+
+class Relay:
+    """Call `attach` when a backend listens, and `detach` when it has gone or is about to.
+
+    The coroutines here are run with `promise.launch`, and raise BackendGone if it goes meanwhile.
+    """
+
+    def __init__(self, outside: Surroundings, kind: BackendKind, store: RightsStore) -> None:
+        self.hub = Hub(outside, kind, store)
+        self.hub.release = self._release
+        self._cut_reason = ""
+
+    # The backend's comings and goings
+
+    async def attach(self) -> None:
+        """Restore threads and clients on a new backend, then let the held requests through."""
+        hub = self.hub
+        monitor = await monitoring.connect(hub)
+        await restore.load_threads(hub, monitor)
+        restore.end_cut_turns(hub, await restore.read_cut_turns(hub, monitor), self._cut_reason)
+        self._cut_reason = ""
+        sessions = [session for session in hub.sessions if session.hello is not None]
+        await together(restore.rejoin(hub, session, self._dial(session)) for session in sessions)
+        # One client's resume echoes to the others, so the replay ends for all of them together.
+        await together(monitoring.flush(session) for session in sessions)
+        for thread in hub.book:
+            hub.in_background(monitor.try_ask("thread/unsubscribe", {"threadId": thread.id}))
+        if not monitor.open:
+            raise BackendGone
+        for session in sessions:
+            session.replaying = False
+        hub.serving = True
+        hub.touch()
+        self._release()
+
+    def detach(self, reason: str) -> None:
+        """Let go of the backend. What was in flight is answered with `reason`; clients stay connected."""
+        hub = self.hub
+        if self._cut_reason:
+            self.end_cut_turns()  # this backend did not get far enough to say how they ended
+        self._cut_reason = reason
+        monitor, hub.monitor, hub.serving = hub.monitor, None, False
+        if monitor:
+            monitor.close()
+        for session in [*hub.sessions, *hub.departed]:
+            self._cut(session, reason)
+        hub.departed.clear()
+        hub.retire_question_ids()
+        hub.remote_control = False
+        for thread in hub.book:
+            if thread.active:
+                hub.cut_threads.append(thread.id)
+                thread.status, thread.used_at = {"type": "idle"}, hub.outside.now()
+            thread.turn_expected_until, thread.terminals = 0.0, 0
+        hub.outside.changed()
+        self._release()
+
+    def hold_requests(self) -> None:
+        """For a backend that is known to be dead, but whose last frames are still being read."""
+        self.hub.serving = False
+
+    def end_cut_turns(self) -> None:
+        """End the turns that `detach` cut, when no backend will come to say how they were stored."""
+        restore.end_cut_turns(self.hub, {}, self._cut_reason)
+
+    async def detach_if_quiet(self) -> list[str]:
+        """Detach if nothing would be lost; otherwise return what is in the way."""
+        hub = self.hub
+        if not (hub.monitor and hub.serving):
+            return ["the backend is not ready"]
+        if work.busy_threads(hub) or work.requests_in_flight(hub):
+            return work.awake_because(hub)
+        hub.serving = False  # a request that comes during the survey must not start anything
+        await monitoring.survey(hub, hub.monitor)
+        await together(monitoring.flush(session) for session in hub.sessions if session.hello)
+        if not (hub.monitor and hub.monitor.open):
+            raise BackendGone
+        if reasons := work.awake_because(hub):
+            hub.serving = True
+            self._release()
+        else:
+            for session in hub.sessions:
+                for turn in session.turns:  # the backend never announced these, and is idle
+                    session.turns.leave(turn.thread_id)
+            self.detach("the backend was stopped")
+        return reasons
+
+    def refuse_held(self, reason: str) -> None:
+        self.end_cut_turns()
+        for session in self.hub.sessions:
+            while session.held:
+                message, _ = session.take_held()
+                if message.id is not None:
+                    session.refuse(message.id, RpcError(INTERNAL_ERROR, reason))
+
+    @property
+    def has_held_requests(self) -> bool:
+        return any(session.held for session in self.hub.sessions)
+
+    @property
+    def owes_endings(self) -> bool:
+        return self.hub.monitor is None and any(list(session.turns) for session in self.hub.sessions)
+
+    @property
+    def frames_heard(self) -> int:
+        """A number that changes whenever the backend sends something."""
+        return sum(upstream.frames_heard for upstream in self._upstreams())
+
+    @property
+    def is_hearing(self) -> bool:
+        return any(upstream.open for upstream in self._upstreams())
+
+    def _upstreams(self) -> list[Upstream]:
+        upstreams = [self.hub.monitor, *(session.upstream for session in self.hub.sessions)]
+        return [upstream for upstream in upstreams if upstream]
+
+    def _cut(self, session: Session, reason: str) -> None:
+        upstream, session.upstream = session.upstream, None
+        if upstream is None:
+            return
+        upstream.close()
+        session.replaying = False
+        session.restarted_mcp.clear()
+        for call in upstream.calls.values():
+            thread = self.hub.book.get(call.thread_id)
+            if thread and thread.rights and call.method in requests.CHANGES_RIGHTS:
+                self.hub.book.set_rights(thread, thread.rights.narrowed_by(call.params))
+            session.refuse(call.id, RpcError(INTERNAL_ERROR, f"{reason} before it answered"))
+        for public_id, question in session.questions.items():
+            if question.thread_id:
+                session.notify("serverRequest/resolved", {"threadId": question.thread_id, "requestId": public_id})
+        session.questions.clear()
+        for method, params in session.holds.cut(reason):
+            session.notify(method, params)
+
+    # From a client
+
+    def connect(self, wire: Wire, origin: Json, peer_cwd: Callable[[], str | None]) -> None:
+        session = Session(wire, origin, peer_cwd)
+        self.hub.sessions[session] = None
+        wire.on_frame = partial(self._from_client, session)
+        wire.on_close = partial(self._disconnect, session)
+        self.hub.outside.changed()
+
+    def _disconnect(self, session: Session) -> None:
+        hub = self.hub
+        for thread_id in list(session.subscriptions):
+            hub.unsubscribe(session, thread_id)
+        del hub.sessions[session]
+        session.held.clear()
+        session.holds.open.clear()
+        hub.outside.changed()
+        if upstream := session.upstream:
+            # What these requests do to a thread must be learnt, even if nobody waits for the reply.
+            if hub.monitor and any(call.on_reply for call in upstream.calls.values()):
+                hub.departed.add(session)
+            else:
+                upstream.close()
+
+    def _from_client(self, session: Session, frame: Frame) -> None:
+        try:
+            message = envelope.parse(frame)
+        except RpcError as error:
+            session.refuse(None, error)
+            return
+        if message.method is None:
+            self._pass_answer(session, message, frame)
+        elif self._is_overloaded(session):
+            if message.id is not None:
+                refusal = f"Too many requests in flight (limit {MAX_REQUESTS_IN_FLIGHT}); retry later"
+                session.refuse(message.id, RpcError(OVERLOADED, refusal))
+        elif session.held or not self._try_to_pass(session, message, frame):
+            session.hold(message, frame)
+            if self.hub.monitor is None:
+                self.hub.outside.need_backend()
+
+    def _is_overloaded(self, session: Session) -> bool:
+        in_flight = len(session.held) + (len(session.upstream.calls) if session.upstream else 0)
+        return in_flight >= MAX_REQUESTS_IN_FLIGHT or session.held_bytes > MAX_QUEUED_BYTES
+
+    def _release(self) -> None:
+        for session in list(self.hub.sessions):
+            while session.held and self._try_to_pass(session, *session.held[0]):
+                session.take_held()
+
+    def _try_to_pass(self, session: Session, message: Envelope, frame: Frame) -> bool:
+        """Forward or answer a client's message; False if it has to wait."""
+        hub = self.hub
+        if not hub.serving:
+            return hub.monitor is None and asleep.answer(hub, session, message)
+        upstream = session.upstream or self._dial(session)
+        method = message.method or ""
+        if message.id is None:
+            session.said_initialized |= method == "initialized"
+            upstream.send(frame)
+            return True
+        if not upstream.open:
+            return False
+        params = skim(message.params, "input", "history") if method in _READ_WHOLE else {}
+        call = Call(message.id, method, params, _thread_id_of(message), method in requests.POLLS)
+        if (thread := hub.book.get(call.thread_id)) and thread.chores:
+            return False
+        try:
+            amended = requests.prepare(hub, session, call)
+        except RpcError as error:
+            session.refuse(message.id, error)
+            return True
+        if amended is not None:
+            frame = envelope.with_params(frame, message.params, amended)
+        upstream.forward(call, frame)
+        return True
+
+    def _pass_answer(self, session: Session, message: Envelope, frame: Frame) -> None:
+        question = session.questions.get(message.id) if message.id is not None else None
+        if question is None or question.answered or session.upstream is None:
+            return
+        question.answered = True
+        if not question.thread_id:
+            session.forget_questions("", answered_only=True)
+        same_id = question.backend_id == message.id
+        session.upstream.send(frame if same_id else envelope.amended(frame, id=question.backend_id))
+
+    # From the backend
+
+    def _dial(self, session: Session) -> Upstream:
+        session.upstream = Upstream(
+            self.hub.outside.dial(),
+            partial(self._from_backend, session),
+            partial(self._pass_reply, session),
+            lambda: self.hub.in_background(self._hang_up_unless_crashed(session)),
+        )
+        return session.upstream
+
+    async def _hang_up_unless_crashed(self, session: Session) -> None:
+        """A backend that lives on has dropped this client, which may have missed frames and must know."""
+        upstream = session.upstream
+        self.hub.departed.discard(session)
+        if monitor := self.hub.monitor:
+            await monitor.try_ask("thread/loaded/list", {"limit": 1})
+            if session.upstream is upstream:
+                self._cut(session, "the backend closed this connection")
+                session.wire.close(_TRY_AGAIN_LATER, "the backend closed this connection")
+
+    def _pass_reply(self, session: Session, call: Call, reply: Envelope, frame: Frame) -> None:
+        if call.on_reply:
+            call.on_reply(call, reply, frame)
+            call.on_reply = None
+        else:
+            session.wire.send(frame)
+        if call.is_poll:
+            self.hub.outside.changed()
+        else:
+            self.hub.touch()
+        upstream = session.upstream
+        if session in self.hub.departed and upstream and not any(c.on_reply for c in upstream.calls.values()):
+            self.hub.departed.remove(session)
+            upstream.close()
+
+    def _from_backend(self, session: Session, message: Envelope, frame: Frame) -> None:
+        method = message.method or ""
+        if method in _FOLLOWED:
+            thread_id = session.turns.follow(method, message.params)
+            if method == "turn/started" and thread_id:
+                session.subscriptions.add(thread_id)  # to a sub-agent it is subscribed unasked
+                self.hub.book.note(thread_id).turn_expected_until = 0.0
+            elif method == "turn/completed":
+                session.forget_questions(thread_id, answered_only=True)
+                session.restarted_mcp.pop(thread_id, None)
+                self.hub.touch()
+        elif message.id is not None:
+            self._pass_question(session, message.id, message, frame)
+            return
+        elif method in _WATCHED:
+            if method in MAYBE_NOISE and session.is_noise(method, message):
+                return
+            watched = self._watch(session, method, message, frame)
+            if watched is None:
+                return
+            frame = watched
+        if method not in session.muted:
+            session.wire.send(frame)
+
+    def _pass_question(self, session: Session, backend_id: RequestId, message: Envelope, frame: Frame) -> None:
+        public_id = self.hub.public_id(backend_id)
+        session.questions[public_id] = Question(backend_id, _thread_id_of(message))
+        session.wire.send(frame if public_id == backend_id else envelope.amended(frame, id=public_id))
+
+    def _watch(self, session: Session, method: str, message: Envelope, frame: Frame) -> Frame | None:
+        """Learn from a notification, and return the frame to pass on, if any."""
+        hub, params = self.hub, envelope.members(message.params)
+        if method in holds.ENDED_BY:
+            session.holds.end(method, params)
+            hub.touch()
+        elif method == "thread/settings/updated":
+            if (thread := hub.book.get(text(params, "threadId"))) and thread.rights and not thread.fault:
+                hub.book.set_rights(thread, thread.rights.notified(table(params, "threadSettings")))
+        elif method == "thread/deleted" and params.get("threadId") in hub.discarded:
+            return None
+        elif method == "serverRequest/resolved" and isinstance(backend_id := params.get("requestId"), int | str):
+            public_id = hub.public_id(backend_id)
+            session.questions.pop(public_id, None)
+            if public_id != backend_id:
+                return envelope.with_params(frame, message.params, {"requestId": public_id})
+        return frame
