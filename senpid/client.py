@@ -103,7 +103,7 @@ async def dial(
     }
     try:
         if url.startswith("unix://"):
-            socket = await unix_connect(url.removeprefix("unix://"), "ws://localhost/rpc", **options)
+            socket = await unix_connect(url.removeprefix("unix://"), "ws://localhost/", **options)
         else:
             socket = await connect(url, **options)
     except InvalidStatus as refusal:

@@ -45,11 +45,24 @@ def load_config(path: Path) -> Config:
         raise ConfigError(f"{path}: not valid TOML: it is nested too deeply") from None
     except ValueError as error:
         raise ConfigError(f"{path}: not valid TOML: {error}") from None
+    if _holds_nul(tables):
+        raise ConfigError(f"{path}: no setting can hold the character \\u0000: remove it")
     try:
         return msgspec.convert(tables, Config)
     except msgspec.ValidationError as error:
         keys, fault = _find_fault(tables, Config) or ([], str(error))
         raise ConfigError(f"{path}{_line_of(keys, text)}: {'.'.join(keys)!r}: {fault}") from None
+
+
+def _holds_nul(tables: object) -> bool:
+    values = [tables]
+    while values:
+        value = values.pop()
+        if isinstance(value, dict | list):
+            values += [*value, *value.values()] if isinstance(value, dict) else value
+        elif isinstance(value, str) and "\0" in value:
+            return True
+    return False
 
 
 def _find_fault(value: object, expected: object) -> tuple[list[str], str] | None:

@@ -12,7 +12,6 @@ from senpid.errors import ConfigError
 from senpid.instance.agent_config import secret_variables
 from senpid.instance.backends import BUILTIN, CODEX, COMMAND
 from senpid.instance.files import read_text
-from senpid.instance.flags import AUTH_OFF
 from senpid.instance.paths import Instance
 from senpid.instance.settings import Settings
 
@@ -69,8 +68,6 @@ def backend_environment(instance: Instance, settings: Settings, environ: Mapping
         result["SENPID_INSTANCE"] = instance.name
         if environ.get("SENPID_HOME"):
             result["SENPID_HOME"] = str(instance.state_root)
-        if settings.ws_auth not in (None, AUTH_OFF):
-            result["SENPID_TOKEN_FILE"] = settings.ws_auth  # for the sandbox to hide
     if settings.env_file:
         result |= read_env_file(Path(settings.env_file))
     return result | settings.env

@@ -51,6 +51,11 @@ def read_record(instance: Instance) -> dict[str, Any]:
     return {}
 
 
+def recorded_flags(instance: Instance) -> Flags:
+    flags = read_record(instance).get("flags")
+    return flags if isinstance(flags, dict) else {}
+
+
 def recorded_pid(instance: Instance) -> int | None:
     """The supervisor's pid, if the process that has it now is certainly the one that wrote the record."""
     record = read_record(instance)

@@ -71,15 +71,15 @@ def load_settings(instance: Instance, flags: Flags) -> Settings:
     if kind is None:
         raise ConfigError(f"{origin('backend')}: {chosen['backend']!r} is not one of {', '.join(KINDS)}")
     command = tuple(chosen.get("command", kind.command))
-    if not command or any("\0" in word for word in command):
+    if not command:
         raise ConfigError("this backend needs a command, as in `senpid start -- my-server unix://{socket}`")
     if not any("{socket}" in word for word in command):
         raise ConfigError(
             f"the backend's command ({command[0]!r}) has no {{socket}}, so senpid could not reach it",
             "add the words that make it listen, such as --listen 'unix://{socket}'",
         )
-    for name, value in chosen.get("env", {}).items():
-        if not name or "=" in name or "\0" in name + value:
+    for name in chosen.get("env", {}):
+        if not name or "=" in name:
             raise ConfigError(f"{origin('env')}: {name!r} cannot be an environment variable")
     auth_off = chosen.get("ws_auth") == AUTH_OFF
     addresses = [parse_address(url, instance.socket, auth_off=auth_off) for url in chosen.get("listen", ())]

@@ -5,7 +5,6 @@ import gc
 import logging
 import math
 import os
-import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -18,10 +17,12 @@ from senpid.instance.address import TcpAddress, parse_address
 from senpid.instance.config import Config, load_config
 from senpid.instance.files import make_private_folder
 from senpid.instance.flags import AUTH_OFF
+from senpid.instance.record import recorded_flags
 from senpid.instance.token import load_token, token_path
 from senpid.server.app import STOP_SECONDS, App
 from senpid.server.store.database import Database
 from senpid.transport.link import Link
+from senpid.transport.signals import handling_signals
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ def _unload_seconds() -> float:
 
 def _agent(instance: Instance, config: Config, ws_auth: str | None) -> Agent:
     named = [file for each in config.instances.values() for file in (each.env_file, each.ws_auth)]
+    named += [recorded_flags(sibling).get("ws_auth") for sibling in instance.siblings()]
     secrets = [instance.config_root / os.path.expanduser(file) for file in named if file and file != AUTH_OFF]
     hidden: list[Path | None] = [
         *instance.private_folders,
@@ -75,13 +77,12 @@ async def _serve(app: App, instance: Instance, listen: str, ws_auth: str | None)
     sys.setswitchinterval(0.001)  # how long a busy worker can keep the event loop waiting
     gc.freeze()
     stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        loop.add_signal_handler(number, stop.set)
-    if listen == STDIO:
-        await _serve_stdio(app, stop)
-    else:
-        await _serve_socket(app, stop, instance, listen, ws_auth)
-    await app.close()
+    with handling_signals(lambda _: stop.set()):
+        if listen == STDIO:
+            await _serve_stdio(app, stop)
+        else:
+            await _serve_socket(app, stop, instance, listen, ws_auth)
+        await app.close()
 
 
 async def _serve_stdio(app: App, stop: asyncio.Event) -> None:

@@ -82,7 +82,7 @@ async def _interrupt(daemon: "Daemon", command: Command, progress: Progress) -> 
             raise NoActiveTurn(0, "no running turn")
         ended = thread.turns_ended
         async with asyncio.timeout(_ENDING_SECONDS):
-            turn_id = await converse(monitor.interrupt(hub, hub.monitor, thread.id))
+            turn_id = await converse(monitor.interrupt(hub.monitor, thread))
             await keeper.until(lambda: thread.turns_ended > ended or not thread.active)
     except RpcError as error:
         hint = f"{daemon.instance.command('status -v')} lists the busy threads"

@@ -27,6 +27,7 @@ from senpid.supervisor.reload import Reloader
 from senpid.supervisor.report import peer_cwd, status_of
 from senpid.transport.link import Link
 from senpid.transport.listeners import Listeners
+from senpid.transport.signals import handling_signals
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,6 @@ class Daemon:
         self.listeners = Listeners(self._admit, token, self._is_ready)
         self._first = (settings, token)
         self._control = ControlServer(partial(obey, self))
-        self._loop = asyncio.get_running_loop()
         self._over = asyncio.Event()
         self._stop_deadlines: list[float] = []
         self._stop_signals = 0
@@ -53,28 +53,34 @@ class Daemon:
 
     async def run(self, process: BackendProcess, on_ready: Callable[[Json], None], early_signals: list[int]) -> None:
         """Returns after a stop, with nothing left running. Raises SenpidError if the first start fails."""
-        failure = None
-        async with asyncio.TaskGroup() as self._tasks:
-            self.keeper = Keeper(self.instance, *self._first, self._tasks)
-            self.keeper.process = process
-            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-                self._loop.add_signal_handler(number, self._on_signal, number)
-            self._serve_sockets()
-            self.keeper.fire(Event.DEMAND)
-            for missed in early_signals:
-                self._loop.call_soon(self._on_signal, missed)
-            try:
-                await self._become_ready()
-                on_ready(status_of(self))
-                for chore in (self._repair(), self._tell_systemd(), self._leave_when_idle()):
-                    self.begin(chore)
-                self.begin(orders.sleep_when_idle(self.keeper))
-                await self._over.wait()
-            except SenpidError as error:
-                failure = error
-            await self._shut_down()
+        with handling_signals(self._on_signal):
+            async with asyncio.TaskGroup() as self._tasks:
+                self.keeper = Keeper(self.instance, *self._first, self._tasks)
+                self.keeper.process = process
+                self._serve_sockets()
+                self.keeper.fire(Event.DEMAND)
+                for number in early_signals:
+                    self._on_signal(number)
+                failure = await self._serve_until_stopped(on_ready)
+                await self._shut_down()
         if failure and not self._over.is_set():
             raise failure
+
+    async def _serve_until_stopped(self, on_ready: Callable[[Json], None]) -> SenpidError | None:
+        try:
+            await self._become_ready()
+        except SenpidError as error:
+            return error
+        on_ready(status_of(self))
+        for chore in (
+            orders.sleep_when_idle(self.keeper),
+            self._repair(),
+            self._tell_systemd(),
+            self._leave_when_idle(),
+        ):
+            self.begin(chore)
+        await self._over.wait()
+        return None
 
     async def _become_ready(self) -> None:
         keeper = self.keeper

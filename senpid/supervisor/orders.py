@@ -19,8 +19,10 @@ from senpid.supervisor.relay.upstream import BackendGone
 Progress = Callable[[str], object]
 _RECHECK_SECONDS = 1.0  # nothing announces the end of a background terminal
 _INTERRUPT_SECONDS = 5.0
+_INTERRUPT_ATTEMPTS = 20
 _CHECK_SECONDS = 30.0
 _SURVEY_SECONDS = 1.0
+_SETTLE_SECONDS = 5.0  # most requests in flight are over sooner
 _BUSY_STATES = (State.STARTING, State.STOPPING)
 _DOWN_STATES = (State.SLEEPING, State.FAILED)
 
@@ -66,7 +68,7 @@ async def sleep_now(keeper: Keeper) -> None:
     if keeper.state in (State.RUNNING, State.UNRESPONSIVE):
         # The ending of a turn reaches its client a moment before it reaches us.
         await survey(keeper)
-        await keeper.until(lambda: hub.serving and not work.requests_in_flight(hub), _SURVEY_SECONDS)
+        await keeper.until(lambda: hub.serving and not work.requests_in_flight(hub), _SETTLE_SECONDS)
         if reasons := await keeper.retire_if_quiet():
             raise SenpidError(f"not sleeping: {', '.join(reasons)}", f"see {keeper.instance.command('status -v')}")
     else:
@@ -142,7 +144,10 @@ async def finish_turns(keeper: Keeper, deadline: Callable[[], float], progress: 
 
 
 async def _try_to_interrupt(keeper: Keeper, thread: Thread) -> None:
-    hub = keeper.relay.hub
-    if hub.monitor:
-        with suppress(RpcError):  # it has just ended
-            await monitor.interrupt(hub, hub.monitor, thread.id)
+    """Codex refuses while a turn is still starting, so a refusal is not the end of it."""
+    hub, turns_ended = keeper.relay.hub, thread.turns_ended
+    for _ in range(_INTERRUPT_ATTEMPTS):
+        if hub.monitor and thread.active and thread.turns_ended == turns_ended:
+            with suppress(RpcError):
+                await monitor.interrupt(hub.monitor, thread)
+                return

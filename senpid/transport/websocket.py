@@ -84,7 +84,7 @@ class DialledLink(WebSocketLink):
     """A connection to a server's Unix socket. It takes messages at once, and closes if the dial fails."""
 
     def __init__(self, path: Path) -> None:
-        protocol = ClientProtocol(parse_uri("ws://localhost/rpc"), max_size=MAX_REPLY_BYTES, logger=QUIET)
+        protocol = ClientProtocol(parse_uri("ws://localhost/"), max_size=MAX_REPLY_BYTES, logger=QUIET)
         super().__init__(Peer("unix", address=str(path)), protocol)
         self._early: list[Frame] | None = []
         protocol.send_request(protocol.connect())

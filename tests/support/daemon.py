@@ -78,7 +78,7 @@ class Senpid:
 
     def use(self, kind, model, codex_config=""):
         """Set up a real backend, `codex` or `builtin`, on the scripted model."""
-        self.kind = kind
+        self.kind, self.model = kind, model
         if kind == "codex":
             self.env |= make_codex_home(self.folder / "codex", model.port, codex_config)
             self.codex = self.folder / "bin" / "codex"

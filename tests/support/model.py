@@ -217,6 +217,8 @@ def responses_events(reply, tokens):
     for n, (name, arguments, freeform) in enumerate(reply.calls):
         kind, key = ("custom_tool_call", "input") if freeform else ("function_call", "arguments")
         item = {"type": kind, "id": f"fc_{n}{TAG}", "call_id": f"call_{n}{TAG}", "name": name, key: ""}
+        if "." in name:  # NAMESPACE.TOOL
+            item["namespace"], item["name"] = name.split(".", 1)
         yield from stream(item, {key: arguments}, f"{kind}_{key}", [arguments])
     usage = {
         "input_tokens": tokens,

@@ -68,6 +68,10 @@ async def serve(connection):
         return
 
 
+def only_the_root_path(connection, request):
+    return None if request.path == "/" else connection.respond(400, "Senpi serves no other path either.")
+
+
 async def main():
     if "exit" in faults or any(os.path.exists(fault[8:]) for fault in faults if fault.startswith("exit-if=")):
         sys.exit("stand-in: the flux capacitor is missing")
@@ -78,7 +82,7 @@ async def main():
     if "deaf" in faults:
         print("stand-in: still warming up", file=sys.stderr, flush=True)
     else:
-        await unix_serve(serve, socket_path, max_size=None, ping_interval=None)
+        await unix_serve(serve, socket_path, max_size=None, ping_interval=None, process_request=only_the_root_path)
     await asyncio.Event().wait()
 
 

@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Frame, Json
-from senpid.protocol.errors import INVALID_REQUEST, RpcError
 from senpid.supervisor.relay.fields import rows, table, text
 from senpid.supervisor.relay.greeting import GREETING_NOTIFICATIONS, NEUTRAL_CLIENT
 from senpid.supervisor.relay.hub import Hub
@@ -153,14 +152,12 @@ async def latest_turns(monitor: Upstream, thread_id: str, count: int, view: str)
     return [table(turn) for turn in rows(await monitor.try_ask("thread/turns/list", params), "data")]
 
 
-async def interrupt(hub: Hub, monitor: Upstream, thread_id: str) -> str:
+async def interrupt(monitor: Upstream, thread: Thread) -> str:
     """Interrupt a thread's running turn, and return its id. Raises RpcError."""
-    seen = [turn.id for session in hub.sessions for turn in session.turns if turn.thread_id == thread_id]
-    turn_id = seen[-1] if seen else ""
-    if not turn_id:
-        stored = await latest_turns(monitor, thread_id, 1, "notLoaded")
-        turn_id = next((text(turn, "id") for turn in stored if turn.get("status") == "inProgress"), "")
-    if not turn_id:
-        raise RpcError(INVALID_REQUEST, "no active turn to interrupt")
-    await monitor.ask("turn/interrupt", {"threadId": thread_id, "turnId": turn_id})
+    # An ephemeral thread has no history to ask, and a goal's turn may have had no client to see it start.
+    turn_id = thread.turn_id
+    if not thread.ephemeral:
+        stored = await latest_turns(monitor, thread.id, 1, "notLoaded")
+        turn_id = next((text(turn, "id") for turn in stored if turn.get("status") == "inProgress"), turn_id)
+    await monitor.ask("turn/interrupt", {"threadId": thread.id, "turnId": turn_id})
     return turn_id

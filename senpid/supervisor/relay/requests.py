@@ -192,8 +192,10 @@ def _act_on_thread(hub: Hub, session: Session, call: Call) -> None:
             if thread.rights and call.method in CHANGES_RIGHTS:
                 hub.book.set_rights(thread, thread.rights.changed_by(call.params))
             turn_id = text(envelope.members(reply.result), "turn", "id")
-            if turn_id and call.method == "turn/start" and thread.id in session.subscriptions:
-                session.turns.open(thread.id, turn_id)
+            if turn_id and call.method == "turn/start":
+                thread.turn_id = turn_id
+                if thread.id in session.subscriptions:
+                    session.turns.open(thread.id, turn_id)
         session.wire.send(frame)
 
     call.on_reply = on_reply

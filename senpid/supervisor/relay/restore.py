@@ -77,7 +77,7 @@ async def confirm(hub: Hub, monitor: Upstream, thread: Thread, rights: Rights, r
                 break
     if wider := rights.exceeded_by(reply):
         with suppress(RpcError):  # a goal starts a turn as soon as its thread is loaded
-            await monitoring.interrupt(hub, monitor, thread.id)
+            await monitoring.interrupt(monitor, thread)
         raise RpcError(INTERNAL_ERROR, f"it would come back with other rights than it had ({', '.join(wider)})")
     return reply
 

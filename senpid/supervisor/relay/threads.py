@@ -25,6 +25,7 @@ class Thread:
     goal_active: bool = False
     turn_expected_until: float = 0.0
     turns_ended: int = 0
+    turn_id: str = ""  # of the latest turn that a client started
     terminals: int | None = 0  # None when a turn has run since they were counted
     chores: int = 0  # while the relay works on a thread, requests about it wait
     fault: str = ""  # why it could not be restored

@@ -20,7 +20,9 @@ def busy_threads(hub: Hub) -> list[Thread]:
 
 
 def requests_in_flight(hub: Hub) -> int:
-    return sum(len(session.upstream.calls) for session in (*hub.sessions, *hub.departed) if session.upstream)
+    """Clients' requests, and the relay's own about a thread."""
+    calls = sum(len(session.upstream.calls) for session in (*hub.sessions, *hub.departed) if session.upstream)
+    return calls + sum(thread.chores for thread in hub.book)
 
 
 def only_polls_in_flight(hub: Hub) -> bool:
@@ -36,7 +38,7 @@ def awake_because(hub: Hub) -> list[str]:
     counts: Counter[tuple[str, str]] = Counter()
     counts["turn", "running"] = len(busy)
     counts["approval", "open"] = sum(thread.waits_for_person for thread in busy)
-    counts["request", "in flight"] = requests_in_flight(hub) + sum(thread.chores for thread in hub.book)
+    counts["request", "in flight"] = requests_in_flight(hub)
     for thread in hub.book:
         counts["goal", "active"] += thread.goal_active
         counts["background terminal", "running"] += thread.terminals or 0

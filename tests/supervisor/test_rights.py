@@ -1,0 +1,173 @@
+"""A thread never comes back with wider rights than it had. The Codex config grants full access."""
+
+import contextlib
+import json
+
+import pytest
+
+from senpid.client import RpcError
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.anyio
+WORKSPACE = {"sandbox": "workspace-write", "approvalPolicy": "never"}
+CLIENTS = {
+    "experimental": {},
+    "plain": {"experimental": False},
+    "muting": {"mute": ["thread/settings/updated", "thread/status/changed", "turn/started"]},
+}
+
+
+async def can_write(peer, thread, path):
+    await peer.turn(thread, f"run touch {path}")
+    try:
+        return path.exists()
+    finally:
+        path.unlink(missing_ok=True)
+
+
+async def each_disruption(daemon, thread, peer, **client):
+    """Yields a connected peer after a sleep, a crash, a reload and a restart."""
+    await daemon.arun("sleep")
+    yield peer
+    daemon.kill_backend()
+    yield peer
+    await daemon.arun("reload")
+    yield peer
+    await daemon.arun("restart")
+    async with daemon.peer(**client) as returned:
+        await returned.call("thread/resume", {"threadId": thread})
+        yield returned
+
+
+async def test_a_workspace_write_thread_stays_in_its_workspace(daemon):
+    async with daemon.peer() as first:
+        thread = await first.start_thread(cwd=str(daemon.project), **WORKSPACE)
+        async with contextlib.aclosing(each_disruption(daemon, thread, first)) as disruptions:
+            async for peer in disruptions:
+                assert not await can_write(peer, thread, daemon.folder / "outside")
+                assert await can_write(peer, thread, daemon.project / "inside")
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+async def test_a_thread_that_was_narrowed_later_stays_narrow(daemon, client):
+    outside = daemon.folder / "outside"
+    async with daemon.peer(**CLIENTS[client]) as first:
+        thread = await first.start_thread(cwd=str(daemon.project), sandbox="danger-full-access", approvalPolicy="never")
+        assert await can_write(first, thread, outside)
+        await first.turn(thread, "say narrower", sandboxPolicy={"type": "workspaceWrite"})
+        async with contextlib.aclosing(each_disruption(daemon, thread, first, **CLIENTS[client])) as disruptions:
+            async for peer in disruptions:
+                assert not await can_write(peer, thread, outside)
+        assert not set(first.hello["capabilities"]["optOutNotificationMethods"]) & {
+            f.get("method") for f in first.frames
+        }
+
+
+@pytest.mark.parametrize(
+    ("start", "update"),
+    [
+        ({"permissions": ":workspace"}, {}),
+        ({"environments": []}, {}),
+        ({}, {"sandboxPolicy": {"type": "readOnly", "networkAccess": True}, "approvalPolicy": "untrusted"}),
+        ({}, {"sandboxPolicy": {"type": "workspaceWrite", "writableRoots": ["/opt"], "excludeSlashTmp": True}}),
+        ({}, {"sandboxPolicy": {"type": "externalSandbox"}, "effort": "low"}),
+        (WORKSPACE, {"permissions": ":read-only"}),
+        (WORKSPACE, {"cwd": "/usr/"}),
+    ],
+    ids=lambda params: "+".join(params),
+)
+async def test_every_setting_comes_back_as_it_was(codex_daemon, start, update):
+    async def settings(peer):
+        reply = await peer.call("thread/resume", {"threadId": thread, "excludeTurns": True})
+        names = [
+            "sandbox",
+            "activePermissionProfile",
+            "approvalPolicy",
+            "cwd",
+            "runtimeWorkspaceRoots",
+            "reasoningEffort",
+        ]
+        return [reply["thread"]["environments"], *map(reply.get, names)]
+
+    async with codex_daemon.peer() as peer:
+        thread = await peer.start_thread(cwd=str(codex_daemon.project), **start)
+        await peer.turn(thread, "say one")
+        if update:
+            await peer.call("thread/settings/update", {"threadId": thread, **update})
+            await peer.event("thread/settings/updated")
+        await codex_daemon.arun("sleep")
+        woken = await settings(peer)
+    notified = [event["threadSettings"] for event in peer.events("thread/settings/updated")]
+    assert len(notified) == bool(update)
+    assert woken[1] == (notified[0]["sandboxPolicy"] if update else (await peer.reply(2))["result"]["sandbox"])
+    assert (woken[0] == []) == ("environments" in start)
+    codex_daemon.run("restart")
+    async with codex_daemon.peer(experimental=False) as plain:
+        assert await settings(plain) == woken
+
+
+async def test_config_overrides_last_and_added_mcp_servers_stay_off_the_disk(codex_daemon):
+    config = {
+        "shell_environment_policy.set.COLOUR": "teal",
+        "mcp_servers": {"extra": {"command": "false", "env": {"KEY": "hunter2"}, "enabled": False}},
+    }
+    async with codex_daemon.peer() as first:
+        thread = await first.start_thread(config=config)
+        async with contextlib.aclosing(each_disruption(codex_daemon, thread, first)) as disruptions:
+            async for peer in disruptions:
+                assert "is-teal" in await peer.turn(thread, "run echo is-$COLOUR")
+    assert "hunter2" not in (codex_daemon.instance.rights_folder / f"{thread}.json").read_text()
+
+
+async def test_a_resume_that_states_one_thing_changes_only_that(codex_daemon):
+    async with codex_daemon.peer() as peer:
+        thread = await peer.start_thread(cwd=str(codex_daemon.project), **WORKSPACE)
+        await peer.turn(thread, "say one")
+        await peer.call("thread/unsubscribe", {"threadId": thread})
+        reply = await peer.call("thread/resume", {"threadId": thread, "model": "another"})  # Codex reloads it
+        assert (reply["model"], reply["sandbox"]["type"]) == ("another", "workspaceWrite")
+        await peer.call("thread/unsubscribe", {"threadId": thread})
+        await peer.call("thread/resume", {"threadId": thread, "sandbox": "danger-full-access"})
+        await codex_daemon.arun("sleep")
+        assert await can_write(peer, thread, codex_daemon.folder / "outside")
+
+
+@pytest.mark.parametrize(("content", "cause"), [("", "damaged"), ('{"format": 2, "rights": 0}', "newer senpid")])
+async def test_a_record_that_cannot_be_read_fails_the_resume(codex_daemon, content, cause):
+    thread = codex_daemon.json("ask", "say one")["thread"]
+    codex_daemon.run("restart")
+    (codex_daemon.instance.rights_folder / f"{thread}.json").write_text(content)
+    async with codex_daemon.peer() as peer:
+        with pytest.raises(RpcError, match=f"cannot confirm the rights.*{cause}"):
+            await peer.call("thread/resume", {"threadId": thread})
+        assert (await peer.call("thread/resume", {"threadId": thread, "sandbox": "read-only"}))["sandbox"]
+
+
+async def test_a_profile_that_was_widened_meanwhile_fails_the_request(senpid, model):
+    profile = '[permissions.tight]\nextends = "{}"\n'
+    senpid.use("codex", model, profile.format(":read-only"))
+    config = senpid.folder / "codex" / "config.toml"
+    config.write_text(
+        config.read_text().replace('sandbox_mode = "danger-full-access"', 'default_permissions = "tight"')
+    )
+    senpid.start()
+    async with senpid.peer() as peer:
+        thread = await peer.start_thread(cwd=str(senpid.project))
+        await peer.turn(thread, "say one")
+        await senpid.arun("sleep")
+        config.write_text(config.read_text().replace(":read-only", ":workspace"))
+        for _ in range(2):
+            with pytest.raises(RpcError, match=r"other rights than it had \(sandbox\)"):
+                await peer.start_turn(thread, "say two")
+            with pytest.raises(RpcError, match="other rights"):
+                await peer.call("thread/resume", {"threadId": thread})
+        await peer.call("thread/resume", {"threadId": thread, "permissions": "tight"})
+        assert await peer.turn(thread, "recall") == "say one"
+
+
+async def test_a_deleted_thread_takes_its_record_along(codex_daemon):
+    thread = codex_daemon.json("ask", "say one")["thread"]
+    record = codex_daemon.instance.rights_folder / f"{thread}.json"
+    assert json.loads(record.read_text())["format"] == 1
+    codex_daemon.run("call", "thread/delete", json.dumps({"threadId": thread}))
+    await until(lambda: not record.exists())
