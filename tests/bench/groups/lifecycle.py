@@ -1,0 +1,72 @@
+"""Start, stop and recovery"""
+
+import sys
+
+from tests.bench.client import Wrong, check, now
+from tests.bench.rows import SENPID, Row, Target, column
+from tests.bench.servers import Bare, Supervised
+
+BUILTIN = "builtin"
+RECOVERY_SECONDS = 5
+CLI_IMPORTS = "the CLI's imports"
+SUPERVISOR_IMPORTS = "the supervisor's imports"
+OWN_START = "the backend's own start"
+FLOORS = {
+    CLI_IMPORTS: "import click, json, socket, platformdirs",
+    SUPERVISOR_IMPORTS: "import asyncio, click, filelock, json, msgspec, platformdirs, psutil, tomllib,"
+    " websockets.asyncio.client, websockets.asyncio.server",
+}
+
+
+def measure(bench):
+    servers = {SENPID: bench.server(Supervised, "codex"), BUILTIN: bench.server(Supervised, "builtin")}
+    servers |= {name: bench.server(manager, "codex") for name, manager in bench.managers.items()}
+
+    def beside(count, job, floor, **options):
+        """Sample `job` for each manager, in turn with a Python that only imports."""
+        sides = {side: (job, server) for side, server in servers.items()}
+        sides[floor] = (lambda server: (server.run(sys.executable, "-c", FLOORS[floor]),) * 2, servers[SENPID])
+        return bench.sample(count, sides, lambda job, server: job(server), **options)
+
+    def for_both_backends(name, samples, target):
+        builtin = samples.pop(BUILTIN)
+        yield Row(f"{name}, Codex behind", samples, target)
+        yield Row(f"{name}, built-in behind", {SENPID: builtin, target.against: samples[target.against]}, target)
+
+    def start_and_stop(server):
+        took, _ = server.start()
+        server.status()
+        return took, server.stop()
+
+    cycles = beside(11, start_and_stop, SUPERVISOR_IMPORTS, seconds=8)
+    for server in servers.values():
+        server.start()
+    statuses = column(beside(25, lambda server: (server.status(),), CLI_IMPORTS, seconds=3), 0)
+    del statuses[BUILTIN]
+    yield Row("`status`", statuses, Target(1.3, CLI_IMPORTS))
+    yield from for_both_backends("`start`, until `initialize`", column(cycles, 0), Target(2, SUPERVISOR_IMPORTS))
+    stops = column(cycles, 1) | {"`status`": statuses[SENPID]}
+    del stops[SUPERVISOR_IMPORTS]
+    yield from for_both_backends("`stop`, idle", stops, Target(2, "`status`"))
+
+    def recover(server):
+        if isinstance(server, Bare):
+            began = now()
+            server.start()[1].call("thread/list", {"limit": 1})
+            took = now() - began
+            server.stop()
+            return took
+        if isinstance(server, Supervised):  # a second crash in a row would be held back on purpose
+            server.stop()
+            server.start()
+        try:
+            return server.recover(server.connect(), RECOVERY_SECONDS)
+        except Wrong as failure:
+            check(isinstance(server, Supervised), f"none in {RECOVERY_SECONDS} s")
+            raise failure
+
+    builtin = servers.pop(BUILTIN)
+    for kind, name, sides in (("codex", "Codex", servers), ("builtin", "built-in", {SENPID: builtin})):
+        sides = {side: (server,) for side, server in (sides | {OWN_START: bench.server(Bare, kind)}).items()}
+        samples = bench.sample(9, sides, recover, seconds=5)
+        yield Row(f"serving again after SIGKILL, {name} behind", samples, Target(1.5, OWN_START))
