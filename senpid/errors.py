@@ -2,6 +2,7 @@
 
 EXIT_FAILURE = 1
 EXIT_USAGE = 2
+EXIT_SOFTWARE = 70  # EX_SOFTWARE: a fault of senpid's own
 EXIT_CONFIG = 78  # EX_CONFIG; the systemd unit does not restart on it
 
 

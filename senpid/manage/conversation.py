@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from senpid import __version__
 from senpid.client import Client, NoSuchThread, RpcError, TransportError, dial
 from senpid.errors import SenpidError
+from senpid.manage.overrides import caller_environment
 from senpid.protocol.envelope import Json, RequestId
 
 _APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
@@ -44,15 +45,6 @@ async def connected(url: str) -> AsyncIterator[Client]:
         raise RequestFailed(error) from None
     except TransportError as error:
         raise SenpidError(str(error), "see `senpid status`") from None
-
-
-def caller_environment() -> Json:
-    """Config overrides that give a thread's commands the caller's tools, which the daemon does not have."""
-    return {
-        f"shell_environment_policy.set.{name}": os.environ[name]
-        for name in ("PATH", "VIRTUAL_ENV")
-        if name in os.environ
-    }
 
 
 async def call(url: str, method: str, params: object) -> Any:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from senpid import __version__
-from senpid.errors import EXIT_FAILURE, SenpidError, describe
+from senpid.errors import EXIT_SOFTWARE, SenpidError, describe
 from senpid.instance import tree
 from senpid.instance.flags import Flags
 from senpid.instance.paths import Instance
@@ -64,7 +64,7 @@ def run(name: str, flags: Flags, *, foreground: bool) -> int:
     except Exception as error:
         log.exception("the supervisor failed")
         starter.tell({"error": f"the supervisor failed: {error!r}", "hint": "see `senpid logs`"})
-        return EXIT_FAILURE
+        return EXIT_SOFTWARE
     return 0
 
 

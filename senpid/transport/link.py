@@ -45,6 +45,7 @@ class Link(asyncio.Protocol):
         self._largest = 0
         self._paused = True
         self._corked = False
+        self._aborted = False
         self._linger: asyncio.TimerHandle | None = None
 
     def send(self, frame: Frame) -> None:
@@ -63,6 +64,7 @@ class Link(asyncio.Protocol):
     def abort(self) -> None:
         """Close now, dropping what is queued."""
         self._mark_closed()
+        self._aborted = True
         if self._transport and not self.finished.done():
             transport, self._transport = self._transport, None
             self._paused = True
@@ -131,7 +133,10 @@ class Link(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.WriteTransport, transport)
-        self.resume_writing()
+        if self._aborted:
+            self.abort()
+        else:
+            self.resume_writing()
 
     def pause_writing(self) -> None:
         self._paused = True

@@ -58,10 +58,13 @@ async def soak(senpid, turns, sleeps):
 
 
 def main(kind="builtin", turns=10_000, sleeps=1000):
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, ScriptedModel(record=False) as model:
-        with Senpid(Path(folder)) as senpid:
-            senpid.use(kind, model).start()
-            samples = asyncio.run(soak(senpid, int(turns), int(sleeps)))
+    with (
+        tempfile.TemporaryDirectory(dir="/var/tmp") as folder,
+        ScriptedModel(record=False) as model,
+        Senpid(Path(folder)) as senpid,
+    ):
+        senpid.use(kind, model).start()
+        samples = asyncio.run(soak(senpid, int(turns), int(sleeps)))
     print(*samples, sep="\n")
     half, last = samples[SAMPLES // 2 - 1], samples[-1]
     assert last["supervisor MiB"] - half["supervisor MiB"] < 1, "memory still grows"

@@ -163,9 +163,9 @@ def test_any_env_file_gives_variables_or_is_refused(scratch, content):
         assert all(name.isidentifier() and "\0" not in value for name, value in read_env_file(scratch / "env").items())
 
 
-FIELDS = st.sampled_from(
-    ["threadId", "cwd", "config", "sandbox", "sandboxPolicy", "type", "permissions", "environments", "capabilities", "clientInfo", "name", "version", "optOutNotificationMethods", "limit", "watchId", "enablement", "collaborationMode", "settings", "sandbox_workspace_write"]
-)
+FIELD_NAMES = """threadId cwd config sandbox sandboxPolicy type permissions environments capabilities clientInfo name
+version optOutNotificationMethods limit watchId enablement collaborationMode settings sandbox_workspace_write"""
+FIELDS = st.sampled_from(FIELD_NAMES.split())
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.sampled_from(["", "thread-0", "/", "readOnly"]),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(FIELDS, inner, max_size=4),

@@ -1,0 +1,82 @@
+"""Config overrides that a client's launcher adds to the threads of that client."""
+
+import os
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from senpid.errors import UsageError
+from senpid.protocol.envelope import Json
+
+# The keys of Codex's config that one thread can have for itself. The others concern the whole server.
+THREAD_KEYS = (
+    *("model", "model_provider", "model_providers", "model_reasoning_*", "model_verbosity", "review_model"),
+    *("model_context_window", "model_auto_compact_token_limit", "service_tier", "personality"),
+    *("approval_policy", "approvals_reviewer", "sandbox_mode", "sandbox_workspace_write"),
+    *("default_permissions", "permissions", "shell_environment_policy", "allow_login_shell"),
+    *("instructions", "developer_instructions", "model_instructions_file", "project_doc_*", "compact_prompt"),
+    *("features", "mcp_servers", "skills", "tools", "web_search"),
+)
+_MAX_DEPTH = 16
+
+
+def caller_environment() -> Json:
+    """Config overrides that give a thread's commands the caller's tools, which the daemon does not have."""
+    return {
+        f"shell_environment_policy.set.{name}": os.environ[name]
+        for name in ("PATH", "VIRTUAL_ENV")
+        if name in os.environ
+    }
+
+
+def parse_overrides(assignments: Iterable[str]) -> Json:
+    """Codex's `KEY=VALUE` words. A value is TOML, or else a string."""
+    overrides: Json = {}
+    for assignment in assignments:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise UsageError("--config takes KEY=VALUE, as in model=o3")
+        if not any(fnmatchcase(key.partition(".")[0], pattern) for pattern in THREAD_KEYS):
+            raise UsageError(
+                f"--config {key} cannot be applied to one client's threads, and the server is shared",
+                "set it in the backend's own config, and run `senpid reload`",
+            )
+        overrides = beneath(overrides, {key: _value(value)})
+    return overrides
+
+
+def _value(text: str) -> object:
+    import tomllib
+
+    if not text.isprintable():
+        try:
+            text.encode()
+        except UnicodeError:
+            raise UsageError("a --config value is not UTF-8") from None
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        return text.strip("\"'")
+
+
+def beneath(ours: Json, theirs: Json) -> Json:
+    """Both sets of overrides, with `theirs` winning. Keys that we do not touch stay as they were spelled.
+
+    Codex applies keys in no fixed order, so a table and a dotted key within it must become one table.
+    """
+    roots = {key.partition(".")[0] for key in ours}
+    merged: Json = {}
+    for key, value in (*ours.items(), *theirs.items()):
+        if key.partition(".")[0] not in roots:
+            merged[key] = value
+            continue
+        for part in reversed(key.split(".", _MAX_DEPTH)):
+            value = {part: value}
+        merged = _merge(merged, value)
+    return merged
+
+
+def _merge(base: Json, changes: Json) -> Json:
+    return base | {
+        key: _merge(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
+        for key, value in changes.items()
+    }
