@@ -1,5 +1,6 @@
 """The config file."""
 
+import os
 import re
 import typing
 from pathlib import Path
@@ -9,6 +10,8 @@ import msgspec
 from senpid.errors import ConfigError
 from senpid.instance.agent_config import McpServerConfig, ModelConfig
 from senpid.instance.files import read_text
+
+SNAPSHOT_VARIABLE = "SENPID_CONFIG_SNAPSHOT"
 
 
 class InstanceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -52,6 +55,18 @@ def load_config(path: Path) -> Config:
     except msgspec.ValidationError as error:
         keys, fault = _find_fault(tables, Config) or ([], str(error))
         raise ConfigError(f"{path}{_line_of(keys, text)}: {'.'.join(keys)!r}: {fault}") from None
+
+
+def snapshot_of(config: Config) -> str:
+    """For the built-in backend, so that an edit takes effect at `reload` and a bad one cannot break a wake."""
+    instances = {name: msgspec.structs.replace(table, env=None) for name, table in config.instances.items()}
+    return msgspec.json.encode(msgspec.structs.replace(config, instances=instances)).decode()
+
+
+def take_snapshot() -> Config | None:
+    """The config that the supervisor handed us. It leaves the environment, which commands inherit."""
+    snapshot = os.environ.pop(SNAPSHOT_VARIABLE, None)
+    return msgspec.json.decode(snapshot, type=Config) if snapshot else None
 
 
 def _holds_nul(tables: object) -> bool:

@@ -1,12 +1,14 @@
 """JSON-RPC envelopes, without the `jsonrpc` member. Payloads stay undecoded until they are needed."""
 
 import time
+from itertools import accumulate
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from senpid.protocol.errors import INVALID_REQUEST, PARSE_ERROR, RpcError
+from senpid.protocol.limits import MAX_REQUEST_NESTING
 
 RequestId = int | str
 Json = dict[str, Any]
@@ -35,6 +37,9 @@ _decode_envelope = msgspec.json.Decoder(Envelope).decode
 raw_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_any = msgspec.json.Decoder().decode
 
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_BRACKET_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
+
 # Everything that msgspec raises for input that it cannot read.
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
@@ -49,6 +54,17 @@ def parse(frame: Frame) -> Envelope:
         raise RpcError(PARSE_ERROR, "Parse error: JSON is nested too deeply") from None
     except UNREADABLE as error:
         raise RpcError(PARSE_ERROR, f"Parse error: {error}") from None
+
+
+def check_nesting(frame: Frame) -> None:
+    """Raises RpcError for a client's frame, already parsed, that is nested too deeply."""
+    if len(frame) <= MAX_REQUEST_NESTING or frame.count(b"[") + frame.count(b"{") <= MAX_REQUEST_NESTING:
+        return
+    # With its escapes gone, every second piece between quotes is outside the strings.
+    marks = frame.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2]).translate(_BRACKET_STEPS)
+    if max(accumulate(memoryview(brackets).cast("b")), default=0) > MAX_REQUEST_NESTING:
+        raise RpcError(INVALID_REQUEST, f"Invalid request: JSON may be nested {MAX_REQUEST_NESTING} deep at most")
 
 
 def members(payload: Raw) -> Json:

@@ -14,7 +14,7 @@ from senpid.agent import Agent
 from senpid.errors import ConfigError, SenpidError, describe
 from senpid.instance import Instance
 from senpid.instance.address import TcpAddress, parse_address
-from senpid.instance.config import Config, load_config
+from senpid.instance.config import Config, load_config, take_snapshot
 from senpid.instance.files import make_private_folder
 from senpid.instance.flags import AUTH_OFF
 from senpid.instance.record import recorded_flags
@@ -30,13 +30,14 @@ STDIO = "stdio://"
 UNLOAD_VARIABLE = "SENPID_THREAD_UNLOAD_SECONDS"
 UNLOAD_SECONDS = 60.0
 WORKERS = 4
+SUPERVISOR_CONNECTIONS = 8  # its own, on top of one for each of its clients
 
 
 def run(instance: Instance, listen: str, ws_auth: str | None) -> None:
     """Serve until a signal comes or stdin ends. Raises SenpidError if it cannot start."""
     logging.basicConfig(format="%(levelname)s %(message)s")
     log.setLevel(logging.INFO)
-    config = load_config(instance.config_file)
+    config = take_snapshot() or load_config(instance.config_file)
     unload_seconds = _unload_seconds()
     try:
         make_private_folder(instance.data_folder)
@@ -108,7 +109,8 @@ async def _serve_socket(app: App, stop: asyncio.Event, instance: Instance, liste
     address = parse_address(listen, instance.socket, auth_off=ws_auth == AUTH_OFF)
     if listen == "unix://":
         make_private_folder(instance.socket_folder)
-    listeners = Listeners(app.accept, load_token(instance, ws_auth) if isinstance(address, TcpAddress) else None)
+    token = load_token(instance, ws_auth) if isinstance(address, TcpAddress) else None
+    listeners = Listeners(app.accept, token, spare=SUPERVISOR_CONNECTIONS)
     bound = bind(address)
     listeners.add(bound)
     log.info("listening on %s", bound.address.url)

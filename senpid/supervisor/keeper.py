@@ -109,7 +109,10 @@ class Keeper:
         """Wake with new settings. If that backend does not start, go back to the old ones and raise."""
         self.settings, self._fallback, self._rejection = settings, self.settings, None
         self.changed()
-        await self.wake()
+        try:
+            await self.wake()
+        finally:
+            self._fallback = None
         if rejection := self._rejection:
             raise SenpidError(f"nothing changed, because with the new settings {rejection.message}", rejection.hint)
 

@@ -12,6 +12,8 @@ from contextlib import suppress
 
 from senpid.errors import ConfigError, describe
 from senpid.instance import tree
+from senpid.instance.backends import BUILTIN
+from senpid.instance.config import SNAPSHOT_VARIABLE, snapshot_of
 from senpid.instance.environment import backend_environment
 from senpid.instance.files import make_private_folder
 from senpid.instance.paths import Instance
@@ -75,10 +77,11 @@ class BackendProcess:
     ) -> None:
         environment = backend_environment(instance, settings, os.environ)
         environment = {name: value for name, value in environment.items() if not (token and token in value)}
+        if settings.kind is BUILTIN:
+            environment[SNAPSHOT_VARIABLE] = snapshot_of(settings.config)
         self.mark = environment[tree.MARK_VARIABLE] = tree.new_mark(instance)
         self.program = find_program(settings, environment)
         self.fingerprint = fingerprint(self.program)
-        self.environment = environment
         self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
         self._secrets = {*secrets_in(environment), token or ""}
         self._partial = b""

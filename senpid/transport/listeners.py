@@ -32,11 +32,16 @@ _FAREWELL_SECONDS = 2.0
 class Listeners:
     """Serves bound sockets, and hands each admitted client to `on_link`, which sets its callbacks.
 
-    TCP clients need `token` unless it is None. `is_ready` answers `/readyz`.
+    TCP clients need `token` unless it is None. `is_ready` answers `/readyz`. `spare` connections are
+    admitted beyond the limit.
     """
 
     def __init__(
-        self, on_link: Callable[[Link], None], token: str | None, is_ready: Callable[[], bool] = lambda: True
+        self,
+        on_link: Callable[[Link], None],
+        token: str | None,
+        is_ready: Callable[[], bool] = lambda: True,
+        spare: int = 0,
     ) -> None:
         self.sockets: list[BoundSocket] = []
         self._on_link, self._token, self._is_ready = on_link, token, is_ready
@@ -45,7 +50,7 @@ class Listeners:
         self._admitted: set[_AcceptedLink] = set()
         # A relayed client takes two descriptors, and those not yet admitted get a share of their own.
         share = max((raise_descriptor_limit() - _RESERVED_DESCRIPTORS) // 3, 1)
-        self._max_admitted = min(limits.MAX_CONNECTIONS, share)
+        self._max_admitted = min(limits.MAX_CONNECTIONS, share) + spare
         self._max_strangers = min(limits.MAX_PENDING_UPGRADES, share)
 
     @property

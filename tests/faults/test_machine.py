@@ -99,7 +99,9 @@ async def test_with_256_descriptors_surplus_clients_are_refused_and_the_rest_ser
         assert len(admitted) >= 60 and all(isinstance(error, WebSocketException | OSError) for error in refused), set(
             map(repr, refused)
         )
-        assert any("503" in str(error) for error in refused)
+        with pytest.raises(WebSocketException, match="503"):
+            for _ in range(20):
+                admitted.append(await stack.enter_async_context(senpid.peer()))
         senpid.kill_backend()
         assert await admitted[-1].turn(await admitted[-1].start_thread(), "say served") == "served"
         assert senpid.status()["clients"] == len(admitted)

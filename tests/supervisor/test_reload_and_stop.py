@@ -99,6 +99,19 @@ async def test_a_bad_reload_leaves_the_old_settings_serving(senpid, config, caus
         assert await peer.call("echo", 1) == 1
 
 
+async def test_the_builtin_backend_takes_an_edited_config_at_reload_and_not_at_wake(senpid, model):
+    senpid.use("builtin", model).start()
+    good = senpid.instance.config_file.read_text()
+    senpid.configure("[model")
+    assert senpid.run("reload", check=False).returncode == 78
+    senpid.run("sleep")
+    assert "SNAPSHOT" not in senpid.run("ask", "run env").stdout
+    senpid.configure(good.replace("mock-model", "edited"))
+    senpid.run("reload")
+    senpid.run("ask", "say hi")
+    assert [request["model"] for request in model.requests] == ["mock-model", "mock-model", "edited"]
+
+
 def test_a_sleeping_backend_is_asleep_again_after_a_reload(senpid):
     senpid.start_stand_in()
     senpid.run("sleep")

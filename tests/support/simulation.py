@@ -125,6 +125,11 @@ class ModelBackend:
         self.loaded.get(threadId, {"subscribers": {}})["subscribers"].pop(end, None)
         return {"status": "unsubscribed"}
 
+    def thread_delete(self, end, threadId):
+        del self.disk[threadId]
+        self.after_reply = lambda: self.tell(self.connections, "thread/deleted", threadId=threadId)
+        return {}
+
     def thread_turns_list(self, end, threadId, limit, **others):
         running = self.loaded.get(threadId, {}).get("turn")
         turns = self.disk.get(threadId, [])[::-1][:limit]

@@ -181,6 +181,26 @@ def test_a_turn_that_the_backend_stored_as_complete_is_reported_as_completed():
     assert [event["item"]["text"] for event in client.events("item/completed")] == ["so far, so good"]
 
 
+@pytest.mark.parametrize("used", [False, True])
+def test_a_thread_is_deleted_only_if_it_was_stored_by_the_relay_and_never_used(used):
+    world = World()
+    client = SimulatedClient(world, {})
+    client.call("thread/start", sandbox="read-only")
+    world.settle()
+    [thread] = client.threads
+    if used:
+        client.call("thread/name/set", threadId=thread)
+    client.call("thread/unsubscribe", threadId=thread)
+    world.settle()
+    world.sleep_if_quiet()
+    world.settle()
+    world.time += 61
+    client.call("model/list")
+    world.settle()
+    assert (thread in world.disk) == (thread in world.relay.hub.book.store) == used
+    assert client.events("thread/closed") == [{"threadId": thread}] and not client.events("thread/deleted")
+
+
 def test_what_the_relay_remembers_stays_bounded():
     world = World()
     for _ in range(200):

@@ -16,7 +16,7 @@ from senpid.instance.environment import backend_environment, read_env_file
 from senpid.instance.paths import Instance
 from senpid.instance.settings import load_settings
 from senpid.instance.text import printable, redact
-from senpid.protocol import envelope
+from senpid.protocol import envelope, limits
 from senpid.protocol.errors import RpcError
 from senpid.supervisor import logs
 from senpid.supervisor.relay import requests
@@ -179,6 +179,15 @@ def test_any_frame_is_an_envelope_or_an_error(frame):
         assert isinstance(envelope.parse(frame), envelope.Envelope)
     except RpcError as error:
         assert error.code in (-32700, -32600)
+
+
+@given(st.integers(120, 135), st.text('[]{}"\\a', max_size=300), st.booleans())
+def test_nesting_counts_brackets_outside_strings_only(depth, text, as_objects):
+    value = text
+    for _ in range(depth):
+        value = {text: value, "": ""} if as_objects and text else [text, value]
+    with pytest.raises(RpcError) if depth > limits.MAX_REQUEST_NESTING else contextlib.nullcontext():
+        envelope.check_nesting(json.dumps(value).encode())
 
 
 @settings(max_examples=400)

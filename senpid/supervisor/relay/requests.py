@@ -20,6 +20,7 @@ STARTS_TURN = frozenset(
     {"turn/start", "review/start", "thread/compact/start", "thread/shellCommand", "thread/queue/start"}
 )
 CHANGES_RIGHTS = frozenset({"turn/start", "thread/settings/update"})
+CHANGES_THREADS = STARTS_TURN | CHANGES_RIGHTS | {"thread/start", "thread/fork", "thread/resume"}
 ACCOUNT_POLLS = ("account/rateLimits/read", "account/usage/read")
 POLLS = frozenset({*ACCOUNT_POLLS, "initialize", "thread/loaded/list", "thread/unsubscribe"})
 # These run nothing, so a thread that could not be restored can still be read, tried again or removed.

@@ -10,7 +10,7 @@ from senpid.supervisor.relay.fields import table, text
 from senpid.supervisor.relay.holds import STARTED_BY
 from senpid.supervisor.relay.hub import Hub
 from senpid.supervisor.relay.promise import together
-from senpid.supervisor.relay.rights import Rights
+from senpid.supervisor.relay.rights import Rights, UnreadableRights
 from senpid.supervisor.relay.session import Session
 from senpid.supervisor.relay.threads import Thread
 from senpid.supervisor.relay.turns import JOINED
@@ -49,13 +49,16 @@ async def _load(hub: Hub, monitor: Upstream, thread: Thread) -> None:
             raise RpcError(INTERNAL_ERROR, "it was ephemeral, and ended with the backend")
         if not hub.kind.forgets_rights:
             await monitor.ask("thread/resume", params)
-        elif rights := thread.rights:
+        elif rights := hub.book.rights_of(thread.id):
+            thread.rights = rights
             reply = await monitor.ask("thread/resume", rights.resume_params(params, experimental=True))
             await confirm(hub, monitor, thread, rights, reply)
         else:
             raise RpcError(INTERNAL_ERROR, "the backend went before its rights were known")
     except RpcError as error:
         mark_faulty(hub, thread, error.message)
+    except UnreadableRights as error:
+        mark_faulty(hub, thread, str(error))
     thread.used_at = used_at
 
 

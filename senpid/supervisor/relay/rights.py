@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from senpid.protocol.envelope import Json
+from senpid.protocol.overrides import merged, nested
 from senpid.supervisor.relay.fields import dig, rows, table, text
 
 _RESUMABLE = ("model", "modelProvider", "serviceTier", "cwd", "approvalPolicy", "approvalsReviewer")
@@ -104,7 +105,7 @@ class Rights:
 
     def yielding_to(self, params: Json) -> "Rights":
         """With the config and instructions in a start, resume or fork, less the settings that it states."""
-        stated = _nested(table(params, "config"))
+        stated = nested(table(params, "config"))
         settings = dict(self.settings)
         if cwd := text(params, "cwd"):
             _move(settings, cwd)
@@ -121,7 +122,7 @@ class Rights:
             }
         inherited = _without(self.config, (*_SANDBOX_CONFIG, *_SETTING_OF_CONFIG))
         instructions = self.instructions | _pick(params, _INSTRUCTIONS)
-        return Rights(_without(settings, given_up), _merged(inherited, stated), instructions)
+        return Rights(_without(settings, given_up), merged(inherited, stated), instructions)
 
     def resume_params(self, params: Json, *, experimental: bool) -> Json:
         """A `thread/resume` that says these rights wherever `params` says nothing."""
@@ -263,24 +264,3 @@ def _is_wider(sandbox: Json, limit: Json, workspace: list[Any]) -> bool:
     return any(root not in allowed for root in rows(sandbox, "writableRoots")) or any(
         limit.get(key) and not sandbox.get(key) for key in ("excludeSlashTmp", "excludeTmpdirEnvVar")
     )
-
-
-def _nested(config: Json) -> Json:
-    """`{"a.b": 1}` as `{"a": {"b": 1}}`, so that two spellings of a key cannot both survive a merge."""
-    nested: Json = {}
-    for dotted, value in config.items():
-        for key in reversed(dotted.split(".", 32)):
-            value = {key: value}
-        _merge_into(nested, value)
-    return nested
-
-
-def _merged(base: Json, overrides: Json) -> Json:
-    return _merge_into(dict(base), overrides)
-
-
-def _merge_into(target: Json, overrides: Json) -> Json:
-    for key, value in overrides.items():
-        both_tables = isinstance(value, dict) and isinstance(target.get(key), dict)
-        target[key] = _merged(target[key], value) if both_tables else value
-    return target

@@ -17,6 +17,7 @@ from senpid.supervisor.relay.hub import Hub, Surroundings
 from senpid.supervisor.relay.promise import together
 from senpid.supervisor.relay.rights import RightsStore
 from senpid.supervisor.relay.session import MAYBE_NOISE, TURN_PROGRESS, Question, Session
+from senpid.supervisor.relay.threads import TURN_START_SECONDS
 from senpid.supervisor.relay.turns import TEXT_DELTAS
 from senpid.supervisor.relay.upstream import BackendGone, Call, Upstream, Wire
 
@@ -43,6 +44,10 @@ def _thread_id_of(message: Envelope) -> str:
         return _decode_about(message.params).thread_id if message.params else ""
     except envelope.UNREADABLE:
         return ""
+
+
+def _changes_threads(upstream: Upstream) -> bool:
+    return any(call.method in requests.CHANGES_THREADS for call in upstream.calls.values())
 
 
 class Relay:
@@ -171,6 +176,8 @@ class Relay:
             thread = self.hub.book.get(call.thread_id)
             if thread and thread.rights and call.method in requests.CHANGES_RIGHTS:
                 self.hub.book.set_rights(thread, thread.rights.narrowed_by(call.params))
+            if thread and call.method in requests.STARTS_TURN:
+                thread.turn_expected_until = self.hub.outside.now() + TURN_START_SECONDS
             session.refuse(call.id, RpcError(INTERNAL_ERROR, f"{reason} before it answered"))
         for public_id, question in session.questions.items():
             if question.thread_id:
@@ -198,16 +205,18 @@ class Relay:
         hub.outside.changed()
         if upstream := session.upstream:
             # What these requests do to a thread must be learnt, even if nobody waits for the reply.
-            if hub.monitor and any(call.on_reply for call in upstream.calls.values()):
+            if hub.monitor and _changes_threads(upstream):
                 hub.departed.add(session)
             else:
                 upstream.close()
 
     def _from_client(self, session: Session, frame: Frame) -> None:
+        message = None
         try:
             message = envelope.parse(frame)
+            envelope.check_nesting(frame)
         except RpcError as error:
-            session.refuse(None, error)
+            session.refuse(message.id if message and message.method else None, error)
             return
         if message.method is None:
             self._pass_answer(session, message, frame)
@@ -298,7 +307,7 @@ class Relay:
         else:
             self.hub.touch()
         upstream = session.upstream
-        if session in self.hub.departed and upstream and not any(c.on_reply for c in upstream.calls.values()):
+        if session in self.hub.departed and upstream and not _changes_threads(upstream):
             self.hub.departed.remove(session)
             upstream.close()
 

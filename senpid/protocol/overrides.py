@@ -1,0 +1,35 @@
+"""The `config` member of a thread's params, in which a key may be dotted or nested."""
+
+from senpid.protocol.envelope import Json
+
+_MAX_KEY_PARTS = 32
+
+
+def nested(config: Json) -> Json:
+    """`{"a.b": 1}` as `{"a": {"b": 1}}`, so that two spellings of a key cannot both survive a merge."""
+    result: Json = {}
+    made: set[int] = set()
+    for dotted, value in config.items():
+        for key in reversed(dotted.split(".", _MAX_KEY_PARTS)):
+            value = {key: value}
+        _merge_into(result, value, made)
+    return result
+
+
+def merged(base: Json, changes: Json) -> Json:
+    """Tables are merged, and any other value in `changes` wins. Neither argument is changed."""
+    return _merge_into(dict(base), changes, set())
+
+
+def _merge_into(target: Json, changes: Json, made: set[int]) -> Json:
+    """`made` holds the tables that are our own copies, so that many keys in one table cost one copy."""
+    for key, value in changes.items():
+        table = target.get(key)
+        if isinstance(value, dict) and isinstance(table, dict):
+            if id(table) not in made:
+                table = target[key] = dict(table)
+                made.add(id(table))
+            _merge_into(table, value, made)
+        else:
+            target[key] = value
+    return target
