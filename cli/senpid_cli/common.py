@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from senpid.errors import EXIT_USAGE, SenpidError, describe
-from senpid.instance.paths import Instance
+from senpid.instance.paths import DEFAULT_NAME, Instance
 
 EXIT_INTERRUPTED = 130
 
@@ -49,14 +49,17 @@ def fail(error: SenpidError, as_json: bool, /, **members: object) -> "click.exce
     return click.exceptions.Exit(error.exit_code)
 
 
+def _names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    return [each.name for each in Instance.locate(DEFAULT_NAME).siblings() if each.name.startswith(typed)]
+
+
 class InstanceCommand(click.Command):
     """Takes `-n NAME`, passes `instance`, and turns every failure into a message."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.params.append(
-            click.Option(["-n", "--name"], metavar="NAME", help="The instance [default: SENPID_INSTANCE, or default].")
-        )
+        described = "The instance [default: SENPID_INSTANCE, or default]."
+        self.params.append(click.Option(["-n", "--name"], metavar="NAME", help=described, shell_complete=_names))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         as_json = "--json" in args

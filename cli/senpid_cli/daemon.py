@@ -10,7 +10,7 @@ from senpid.errors import SenpidError
 from senpid.instance.durations import NEVER, parse_duration
 from senpid.instance.flags import Flags, anchor_paths
 from senpid.instance.paths import Instance
-from senpid.manage import detached, instances
+from senpid.manage import instances
 from senpid.manage.control import Refused
 from senpid.manage.status import idle_status
 from senpid_cli.common import command, fail, json_option, note
@@ -73,7 +73,7 @@ def start(instance: Instance, flags: Flags, foreground: bool, as_json: bool) -> 
       senpid start -n mine -- my-server --listen 'unix://{socket}'
     """
     if foreground:
-        detached.become_supervisor(instance, flags)
+        instances.start_in_foreground(instance, flags)
     _show_start(instance, as_json, lambda: instances.start(instance, flags, note))
 
 

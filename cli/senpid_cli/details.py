@@ -28,6 +28,9 @@ def logs(instance: Instance, follow: bool, lines: int) -> None:
     """
     from senpid.manage.logs import read_log
 
+    # A supervisor that cannot read its config has no log to say so in.
+    if (manager := instances.owner(instance)) and (failure := manager.standing().failure):
+        note(f"{manager.kind} could not start it: {failure}")
     try:
         for line in read_log(instance, lines, follow=follow):
             say(line.rstrip("\n"))

@@ -27,6 +27,13 @@ COMMANDS = {
     "threads": "talk",
     "interrupt": "talk",
     "call": "talk",
+    "stdio": "clients",
+    "attach": "clients",
+    "detach": "clients",
+    "service": "service",
+    "remove": "service",
+    "doctor": "doctor",
+    "completion": "completion",
     "app-server": "serve",
 }
 
@@ -57,8 +64,12 @@ def senpid() -> None:
 
 
 def main() -> None:
+    run(senpid)
+
+
+def run(program: click.Command) -> None:
     try:
-        senpid(prog_name="senpid")
+        program(prog_name=program.name)
     except SystemExit as leaving:
         # Tearing the interpreter down takes a tenth of a `status`, and nothing depends on it.
         with suppress(OSError):

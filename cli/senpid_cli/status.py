@@ -29,6 +29,8 @@ _WORDS = {
 def headline(found: Status) -> str:
     state = found["backend"]["state"]
     words, colour = _WORDS.get(found["status"]) or _STATES.get(state, (safe(state), "yellow"))
+    if state == "sleeping" and found.get("waiting_on_socket"):
+        words = "running, and waiting on its socket with no process"
     if found["status"] == "already-running" and words.startswith("running"):
         words = f"already {words}"
     return f"senpid {found['name']} is {styled(words, colour)}"

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
 from senpid.errors import SenpidError
 from senpid.instance.flags import Flags, merge_flags
@@ -10,12 +11,37 @@ from senpid.manage import detached
 from senpid.manage.control import Json, Progress, Unreachable
 from senpid.manage.status import PATIENCE_SECONDS, reach, status
 
+if TYPE_CHECKING:
+    from senpid.service.manager import Manager
+
+
+def owner(instance: Instance) -> "Manager | None":
+    """The service that owns the instance, if any."""
+    from senpid.service.choice import find_manager
+
+    return find_manager(instance)
+
 
 def start(instance: Instance, flags: Flags, progress: Progress) -> Json:
+    if manager := owner(instance):
+        from senpid.manage import owned
+
+        return owned.start(manager, flags, progress)
     return detached.start(instance, flags, progress)
 
 
+def start_in_foreground(instance: Instance, flags: Flags) -> NoReturn:
+    if manager := owner(instance):
+        hint = f"run {instance.command('start')}, or {instance.command('service uninstall')} first"
+        raise SenpidError(f"instance {instance.name} belongs to the {manager.kind} service {manager.label}", hint)
+    detached.become_supervisor(instance, flags)
+
+
 def stop(instance: Instance, progress: Progress, *, timeout: float | None, now: bool) -> Json:
+    if manager := owner(instance):
+        from senpid.manage import owned
+
+        return owned.stop(manager, progress, timeout=timeout, now=now)
     return detached.stop(instance, progress, timeout=timeout, now=now)
 
 
@@ -23,24 +49,39 @@ def restart(instance: Instance, flags: Flags, progress: Progress, *, timeout: fl
     from senpid.instance.settings import load_settings
     from senpid.instance.token import load_token
 
+    # A mistake must not cost the running daemon.
     flags = merge_flags(running_flags(instance), flags)
-    load_token(instance, load_settings(instance, flags).ws_auth)  # a mistake must not cost the running daemon
+    load_token(instance, load_settings(instance, flags).ws_auth)
+    if manager := owner(instance):
+        from senpid.manage import owned
+
+        if installation := owned.with_flags(manager, flags):
+            owned.outdated_files(manager, owned.checked_job(instance, installation))
     stop(instance, progress, timeout=timeout, now=now)
     return start(instance, flags, progress)
 
 
 def order(instance: Instance, command: str, progress: Progress, **members: object) -> Json:
     """Send a running supervisor a command that may take long, once it is known to answer."""
-    reach(instance, "status", patience=PATIENCE_SECONDS)
+    try:
+        reach(instance, "status", patience=PATIENCE_SECONDS)
+    except Unreachable:
+        found = status(instance)
+        if found["status"] != "running":
+            raise
+        if command == "sleep" and found.get("waiting_on_socket"):
+            return found
+        start(instance, {}, progress)
     return reach(instance, command, progress, patience=None, **members)
 
 
 def running_flags(instance: Instance) -> Flags:
+    """Those of the supervisor or, when there is none, of the service that would start it."""
     from senpid.instance.lock import is_locked
-    from senpid.instance.record import read_record
+    from senpid.instance.record import recorded_flags
+    from senpid.service.installed import installed_flags
 
-    flags = read_record(instance).get("flags") if is_locked(instance) else None
-    return flags if isinstance(flags, dict) else {}
+    return recorded_flags(instance) if is_locked(instance) else installed_flags(instance)
 
 
 def url(instance: Instance, *, tcp: bool = False) -> str:

@@ -37,9 +37,10 @@ def reach(
 
 def status(instance: Instance, *, verbose: bool = False) -> Json:
     try:
-        found = reach(instance, "status", patience=PATIENCE_SECONDS, verbose=verbose)
-    except Unreachable:
-        return _status_without_supervisor(instance)
+        try:
+            found = reach(instance, "status", patience=PATIENCE_SECONDS, verbose=verbose)
+        except Unreachable:
+            return _status_without_supervisor(instance)
     except SenpidError as error:
         from senpid.instance.record import recorded_pid
 
@@ -78,7 +79,13 @@ def idle_status(instance: Instance, word: str) -> Json:
 def _status_without_supervisor(instance: Instance) -> Json:
     from senpid.instance.address import UnixAddress, is_served
     from senpid.instance.settings import load_settings
+    from senpid.service.choice import find_manager
 
+    if manager := find_manager(instance):
+        from senpid.manage import owned
+
+        if found := owned.status_without_supervisor(manager):
+            return found
     try:
         addresses = load_settings(instance, {}).addresses
     except SenpidError:

@@ -27,6 +27,7 @@ _CONNECT_SECONDS = 30.0
 _LINGER_SECONDS = 0.25  # for the end of the body after the last event, which keeps the connection reusable
 _MAX_ERROR_BYTES = 64 * 1024
 _MAX_ERROR_CHARS = 1000
+_UNREACHABLE_HINT = "is the model server running, and is base_url in [model] right?"
 
 
 class ModelClient:
@@ -58,6 +59,25 @@ class ModelClient:
 
     async def close(self) -> None:
         await self._http.aclose()
+
+    async def model_names(self, key: str | None, seconds: float) -> list[str] | None:
+        """The models that the endpoint lists, which costs no tokens; None if it keeps no list."""
+        url = self._url.copy_with(path=self._url.path.removesuffix(self._api.path) + "/models")
+        headers = {"Accept": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+        try:
+            async with asyncio.timeout(seconds):
+                response = await self._http.get(url, headers=headers)
+        except (httpx2.RequestError, OSError) as error:
+            message = f"cannot reach {url.copy_with(query=None)}: {str(error) or type(error).__name__}"
+            raise TurnFailure("httpConnectionFailed", message, _UNREACHABLE_HINT) from None
+        if not response.is_success and response.status_code not in (404, 405, 501):
+            failure = refusal(response.status_code, response.text[:_MAX_ERROR_BYTES])
+            _make_safe(failure, key)
+            raise failure
+        try:
+            return [str(model["id"]) for model in response.json()["data"]]
+        except (ValueError, LookupError, TypeError):
+            return None
 
     async def ask(self, request: Request, transcript: Transcript, key: str | None, reply: Reply, host: Host) -> None:
         """Stream one answer into `reply`, trying again for as long as none of it has been shown."""
@@ -114,8 +134,7 @@ class ModelClient:
             return
         if answered:
             raise Transient("responseStreamDisconnected", f"the reply from {self._endpoint} was cut short: {why}")
-        hint = "is the model server running, and is base_url in [model] right?"
-        raise Transient("httpConnectionFailed", f"cannot reach {self._endpoint}: {why}", hint)
+        raise Transient("httpConnectionFailed", f"cannot reach {self._endpoint}: {why}", _UNREACHABLE_HINT)
 
     async def _check(self, response: httpx2.Response) -> None:
         kind = response.headers.get("content-type", "no content type")

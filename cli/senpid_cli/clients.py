@@ -1,0 +1,77 @@
+"""The commands that let other programs use an instance."""
+
+import click
+
+from senpid.instance.paths import Instance
+from senpid.manage import instances
+from senpid_cli.common import command, json_option, note, print_json, say
+
+config_option = click.option(
+    "-c", "--config", "assignments", metavar="KEY=VALUE", multiple=True, help="A Codex setting for its threads."
+)
+
+
+def serve_stdio(instance: Instance, assignments: tuple[str, ...]) -> None:
+    from senpid.manage.bridge import bridge
+    from senpid.manage.overrides import parse_overrides
+
+    overrides = parse_overrides(assignments)
+    instances.url_of_started(instance, note)
+    bridge(instance, overrides)
+
+
+@command()
+@config_option
+def stdio(instance: Instance, assignments: tuple[str, ...]) -> None:
+    """Bridge JSON lines on stdin and stdout to the instance.
+
+    Starts the instance if it is not running. When stdin ends, the replies still owed are delivered.
+
+    \b
+    Examples:
+      senpid stdio -c sandbox_mode=read-only
+      ssh HOST senpid stdio
+    """
+    serve_stdio(instance, assignments)
+
+
+@command()
+@json_option
+def attach(instance: Instance, as_json: bool) -> None:
+    """Make plain `codex` use this instance, until `detach`.
+
+    \b
+    Example:
+      senpid attach && codex
+    """
+    from senpid.manage import attachment
+
+    attachment.check_free(instance)
+    instances.url_of_started(instance, note)
+    link = attachment.attach(instance)
+    if as_json:
+        print_json({"status": "attached", "name": instance.name, "link": str(link)})
+    else:
+        say(f"codex now uses senpid {instance.name}, through {link}")
+    if instances.owner(instance) is None:
+        note(f"hint: {instance.command('service install')} keeps the instance there after a reboot")
+
+
+@command()
+@json_option
+def detach(instance: Instance, as_json: bool) -> None:
+    """Undo `attach`.
+
+    \b
+    Example:
+      senpid detach
+    """
+    from senpid.manage import attachment
+
+    link = attachment.detach(instance)
+    if as_json:
+        print_json(
+            {"status": "detached" if link else "not-attached", "name": instance.name, "link": link and str(link)}
+        )
+    else:
+        say(f"codex {'no longer uses' if link else 'was not attached to'} senpid {instance.name}")

@@ -1,0 +1,85 @@
+"""Checks of the supervisor and its service."""
+
+import os
+from collections.abc import Iterator
+
+from senpid.instance.environment import PROXY_VARIABLES, backend_environment
+from senpid.instance.text import secrets_in
+from senpid.manage import owned
+from senpid.manage.doctor.findings import FAIL, OK, WARN, Verdict
+from senpid.manage.doctor.patient import Patient
+from senpid.manage.services import missing_variables
+from senpid.manage.status import exit_code_of
+
+
+def health(patient: Patient) -> Iterator[Verdict]:
+    found, run = patient.status, patient.instance.command
+    backend = found["backend"]
+    if found["status"] == "error":
+        yield FAIL, found["message"], found["hint"] or f"see {run('logs')}"
+    elif found["status"] == "running-unmanaged":
+        yield FAIL, f"another server holds {found['listen']}", "stop it, or choose another address"
+    elif found["status"] == "not-running" and found.get("message"):
+        yield FAIL, f"it could not start: {found['message']}", f"fix the cause, then run {run('start')}"
+    elif found["status"] == "not-running":
+        yield WARN, "it is not running", f"run {run('start')}"
+    elif exit_code_of(found):
+        cause = f": {backend['error']}" if backend.get("error") else ""
+        yield FAIL, f"its backend is {backend['state']}{cause}", f"see {run('logs')}, then run {run('reload --now')}"
+    elif found.get("cli_version"):
+        yield WARN, f"it is senpid {found['version']}, and this is {found['cli_version']}", f"run {run('restart')}"
+    elif backend.get("binary_changed"):
+        yield WARN, "the backend's binary has changed on disk", f"run {run('reload')}"
+    else:
+        yield OK, "it is waiting on its socket" if found.get("waiting_on_socket") else "it is running", None
+
+
+def service(patient: Patient) -> Iterator[Verdict]:
+    manager, installation = patient.manager, patient.installation
+    reinstall = f"run {patient.instance.command('service install')}"
+    if manager is None:
+        yield OK, f"none; {patient.instance.command('service install')} starts the instance at each login", None
+        return
+    manager.require()
+    if installation is None:
+        yield OK, f"{manager.kind} runs {manager.label}, from a file that senpid does not manage", None
+        return
+    if not os.access(installation.python, os.X_OK):
+        yield FAIL, f"it runs {installation.python}, which has gone", reinstall
+    elif outdated := owned.outdated_files(manager, owned.job_of(installation, patient.settings)):
+        path = next(iter(outdated))
+        yield FAIL, f"{path} is {'out of date' if path.exists() else 'missing'}", reinstall
+    elif not manager.is_enabled():
+        yield WARN, f"{manager.label} is disabled, so it will not start at login", reinstall
+    else:
+        yield OK, f"{manager.kind} runs {manager.label}, and its files are up to date", None
+
+
+def lingering(patient: Patient) -> Iterator[Verdict]:
+    if patient.manager and (caveat := patient.manager.caveat()):
+        yield WARN, caveat.message, caveat.hint
+    elif patient.manager and patient.manager.kind == "systemd":
+        yield OK, "the service outlives your sessions", None
+
+
+def environment(patient: Patient) -> Iterator[Verdict]:
+    """Names only: the values are secrets."""
+    instance, settings, daemons = patient.instance, patient.settings, patient.backend_environment
+    shells = backend_environment(instance, settings, os.environ)
+    secrets = secrets_in(shells) | secrets_in(daemons)
+    different = [
+        name
+        for name in sorted({*shells, *daemons})
+        if shells.get(name) != daemons.get(name)
+        and (name in (*PROXY_VARIABLES, "CODEX_HOME") or shells.get(name) in secrets)
+    ]
+    missing = patient.manager and missing_variables(instance, settings, patient.daemon_environment)
+    if missing:
+        yield WARN, missing.message, missing.hint
+    elif different:
+        fix = f"{instance.command('service install' if patient.manager else 'restart')} takes this shell's"
+        if patient.manager and any(shells.get(name) in secrets for name in different):
+            fix = "a service takes no key from a shell: put the right one in its env_file"
+        yield WARN, f"this shell and the daemon differ in {', '.join(different)}", fix
+    else:
+        yield OK, "the daemon has this shell's keys and proxy", None

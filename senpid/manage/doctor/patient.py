@@ -1,0 +1,36 @@
+"""The facts that several checks need."""
+
+import os
+from contextlib import suppress
+
+import psutil
+
+from senpid.instance.environment import backend_environment
+from senpid.instance.paths import Instance
+from senpid.instance.settings import load_settings
+from senpid.manage import instances
+from senpid.manage.status import status
+from senpid.service.installed import read_installation
+
+
+class Patient:
+    """Raises SenpidError if the settings cannot be read."""
+
+    def __init__(self, instance: Instance) -> None:
+        self.instance = instance
+        self.settings = load_settings(instance, instances.running_flags(instance))
+        self.status = status(instance)
+        self.manager = instances.owner(instance)
+        self.installation = read_installation(instance)
+        self.daemon_environment = self._daemon_environment()
+        self.backend_environment = backend_environment(instance, self.settings, self.daemon_environment)
+
+    def _daemon_environment(self) -> dict[str, str]:
+        """What the supervisor has, or would have if it were started from here."""
+        if self.status["pid"]:
+            with suppress(psutil.Error):
+                return psutil.Process(self.status["pid"]).environ()
+        if self.manager:
+            recorded = self.installation.environment if self.installation else {}
+            return {"PATH": os.defpath} | self.manager.environment() | recorded
+        return dict(os.environ)

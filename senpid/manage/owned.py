@@ -1,0 +1,158 @@
+"""Starting, stopping and describing an instance that a service manager owns."""
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from senpid.errors import SenpidError
+from senpid.instance.environment import backend_environment
+from senpid.instance.files import make_private_folder, write_private
+from senpid.instance.flags import Flags, merge_flags
+from senpid.instance.paths import Instance, host_key
+from senpid.instance.settings import Settings, load_settings
+from senpid.instance.token import load_token, token_path
+from senpid.manage import detached
+from senpid.manage.control import Json, Progress, Unreachable
+from senpid.manage.status import PATIENCE_SECONDS, idle_status, reach, status
+from senpid.service.installed import Installation, installed_flags, read_installation, write_installation
+from senpid.service.manager import Job, Manager, signer_of, tag_of
+
+
+def exclusively(instance: Instance) -> AbstractContextManager[object]:
+    """Two commands that each load and unload a service would undo one another."""
+    import filelock
+
+    make_private_folder(instance.folder)
+    return filelock.FileLock(instance.folder / f"{host_key()}.service.lock", mode=0o600, fallback_to_soft=False)
+
+
+def job_of(installation: Installation, settings: Settings) -> Job:
+    return Job(installation.python, installation.environment, settings.addresses, settings.start_timeout)
+
+
+def outdated_files(manager: Manager, job: Job) -> dict[Path, str]:
+    """What must be written. Raises SenpidError if someone else's file is in the way."""
+    files = manager.render(job)
+    for path in files:
+        if os.path.lexists(path) and signer_of(path) != tag_of(manager.instance):
+            raise SenpidError(f"{path} was not written by `senpid service install`", "remove it, and install again")
+    return {path: text for path, text in files.items() if not path.exists() or path.read_bytes() != text.encode()}
+
+
+def find_program_with(instance: Instance, settings: Settings, environ: Mapping[str, str]) -> str:
+    """The backend's program, as a supervisor with that environment would find it."""
+    from senpid.supervisor.process import find_program
+
+    path = {"PATH": environ.get("PATH", os.defpath)}
+    return find_program(settings._replace(env=path | settings.env), backend_environment(instance, settings, environ))
+
+
+def checked_job(instance: Instance, installation: Installation) -> Job:
+    """Raises SenpidError for any mistake that can be found without starting it."""
+    settings = load_settings(instance, installation.flags)
+    load_token(instance, settings.ws_auth)
+    find_program_with(instance, settings, installation.environment)
+    return job_of(installation, settings)
+
+
+def put_in_place(manager: Manager, installation: Installation, job: Job) -> None:
+    """Bring the record and the files up to date. No supervisor may be running."""
+    outdated = outdated_files(manager, job)
+    if installation != read_installation(manager.instance):
+        write_installation(manager.instance, installation)
+    if outdated:
+        manager.stop()
+        manager.folder.mkdir(parents=True, exist_ok=True)
+        for path, text in outdated.items():
+            write_private(path, text.encode())
+            path.chmod(0o644)
+        manager.enable(job)
+
+
+def with_flags(manager: Manager, flags: Flags) -> Installation | None:
+    """The installation with these flags added; None for a service that the user set up."""
+    if installation := read_installation(manager.instance):
+        return replace(installation, flags=merge_flags(installation.flags, flags))
+    if flags:
+        hint = f"put the settings in {manager.instance.config_file}"
+        raise SenpidError(f"the {manager.kind} service {manager.label} takes no flags", hint)
+    return None
+
+
+def launch(manager: Manager, installation: Installation | None) -> None:
+    """Have the manager start a supervisor. If these flags do not work, the service keeps its old ones."""
+    manager.require()
+    if installation is None:
+        manager.start(Job())
+        return
+    before, job = read_installation(manager.instance), checked_job(manager.instance, installation)
+    put_in_place(manager, installation, job)
+    try:
+        manager.start(job)
+    except SenpidError:
+        if before and before != installation:
+            with suppress(SenpidError):
+                put_in_place(manager, before, checked_job(manager.instance, before))
+        raise
+
+
+def start(manager: Manager, flags: Flags, progress: Progress) -> Json:
+    """Flags change the service only if it is stopped, as they change nothing of a running daemon."""
+    instance = manager.instance
+    with exclusively(instance):
+        while True:
+            try:
+                reach(instance, "status", patience=PATIENCE_SECONDS)
+                found = reach(instance, "start", progress, flags=flags)
+            except Unreachable:
+                break
+            if found["status"] != "stopping":
+                return found | {"status": "already-running"}
+            progress("waiting for the running instance to stop")
+            time.sleep(0.1)
+        standing = manager.standing()
+        was_waiting = standing.listening and not standing.failure
+        launch(manager, with_flags(manager, {} if was_waiting else flags))
+        try:
+            found = reach(instance, "start", progress, flags=flags)
+        except Unreachable:  # it is idle again already
+            found = status(instance)
+        return found | {"status": "already-running" if was_waiting else "started"}
+
+
+def stop(manager: Manager, progress: Progress, *, timeout: float | None, now: bool) -> Json:
+    """Turns are awaited over the control socket, where that has no time limit and can be called off."""
+    stopped = detached.stop(manager.instance, progress, timeout=timeout, now=now)
+    standing = manager.standing()
+    manager.stop()
+    return idle_status(manager.instance, "stopped") if standing.listening or standing.starting else stopped
+
+
+def status_without_supervisor(manager: Manager) -> Json | None:
+    """None if the manager neither listens nor has anything to say. Connects to nothing, which would start it."""
+    instance, standing = manager.instance, manager.standing()
+    if not (standing.listening or standing.starting):
+        failed = idle_status(instance, "not-running") | {"message": standing.failure}
+        return failed if standing.failure else None
+    found: Json = idle_status(instance, "running") | {"listeners": [f"unix://{instance.socket}"]}
+    failure = standing.failure
+    try:
+        settings = load_settings(instance, installed_flags(instance))
+    except SenpidError as error:
+        failure = error.message  # as the next connection would find
+    else:
+        token_file = token_path(instance, settings.ws_auth)
+        found["token_file"] = token_file and str(token_file)
+        found["listeners"] = [address.url for address in settings.addresses]
+        found["backend"]["kind"] = settings.kind.name
+    state = "starting" if standing.starting else "failed" if failure else "sleeping"
+    found["backend"] |= {"state": state, "error": failure}
+    return found | {
+        "listen": found["listeners"][0],
+        "socket_activated": standing.listening,
+        "waiting_on_socket": not standing.starting,
+    }
