@@ -28,6 +28,10 @@ _BUILT_IN: tuple[Tool[Any], ...] = (SHELL, READ_FILE, EDIT_FILE, WRITE_FILE, DEL
 _KEPT_MESSAGE_CHARS = 8000  # of the user's own words, beside a summary
 
 
+class _AnswerCut(Exception):
+    pass
+
+
 class Conversation:
     """Runs one turn or compaction at a time. `settings` may be replaced at any moment."""
 
@@ -36,6 +40,7 @@ class Conversation:
         self._agent = agent
         self._transcript = Transcript(history)
         self._memory = ThreadMemory()
+        self._answering: asyncio.Timeout | None = None
 
     async def run_turn(self, host: Host, inputs: Sequence[Input], output_schema: Json | None = None) -> None:
         """Work until the model is done. With no inputs, it goes on with the thread's goal.
@@ -64,6 +69,11 @@ class Conversation:
             self._append(host, [*missing_results(self._transcript.entries), prompt.INTERRUPTED])
             raise
 
+    def cut_answer(self) -> None:
+        """Stop the answer that the model is giving, if it is, so that steering reaches it at once."""
+        if self._answering and not self._answering.expired():
+            self._answering.reschedule(0)
+
     async def compact(self, host: Host) -> None:
         self._repair(host)
         await self._compact(host, len(self._transcript.entries))
@@ -90,22 +100,36 @@ class Conversation:
     async def _answer(self, host: Host, request: Request) -> Sequence[ToolCall]:
         reply = Reply(host)
         try:
-            await self._ask(host, request, self._transcript, reply)
-        except BaseException:
+            await self._ask(host, request, self._transcript, reply, steerable=True)
+        except BaseException as error:
             if reply.text:
                 self._append(host, [AssistantEntry(reply.text)])
+            if isinstance(error, _AnswerCut):
+                return ()
             raise
         self._append(host, [reply.entry()])
         if reply.stopped_early:
             host.warning(f"The model stopped before the end of its answer: {reply.stopped_early}")
         return reply.calls
 
-    async def _ask(self, host: Host, request: Request, transcript: Transcript, reply: Reply) -> None:
+    async def _ask(
+        self, host: Host, request: Request, transcript: Transcript, reply: Reply, *, steerable: bool = False
+    ) -> None:
         key = read_key(self._agent.model, self._agent.config_file)
-        client = await self._agent.model_client()
+        scope = asyncio.timeout(None)
         try:
-            await client.ask(request, transcript, key, reply, host)
+            async with scope:
+                self._answering = scope if steerable else None
+                client = await self._agent.model_client()
+                await client.ask(request, transcript, key, reply, host)
+        except TimeoutError:
+            if not scope.expired():
+                raise
+            if reply.usage is None:  # else the answer was whole, and only its connection lingered
+                host.answer_cut()
+                raise _AnswerCut from None
         finally:
+            self._answering = None
             reply.end_item()
         if reply.usage:
             host.tokens_used(reply.usage)
@@ -132,6 +156,7 @@ class Conversation:
                 entries = self._transcript.entries
                 keep = min(_KEPT_MESSAGE_CHARS, self._agent.tool_output_limit // 2)
                 self._replace(host, [*await compaction.summarize(entries[:end], ask, keep), *entries[end:]])
+                host.context_compacted(self._transcript.tokens())
         finally:
             host.item_completed(item)
 

@@ -79,6 +79,12 @@ class Host(Protocol):
 
     def history_replaced(self, entries: Sequence[Entry]) -> None: ...
 
+    def context_compacted(self, tokens: int) -> None:
+        """An estimate of what the model's input comes to now."""
+
+    def answer_cut(self) -> None:
+        """`Conversation.cut_answer` has taken effect. The item that was streaming is completed next."""
+
     def take_steering(self) -> Sequence[Sequence[Input]]:
         """Hand over the messages that came in since the last call.
 

@@ -70,6 +70,7 @@ class Connection:
             return
         call = Call(self, message.id, message.method, message.params)
         try:
+            envelope.check_nesting(frame)
             outcome = self._dispatch(call)
             if isinstance(outcome, dict | bytearray):
                 call.reply(outcome)
@@ -95,7 +96,7 @@ class Connection:
         try:
             params = decode(call.params or b"null") or decode(b"{}")
         except envelope.UNREADABLE as error:
-            raise invalid(error) from None
+            raise invalid(str(error).replace("Object missing required field", "missing field")) from None
         if not self.experimental:
             for name in method.params.experimental:
                 if getattr(params, name) is not None:

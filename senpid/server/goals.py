@@ -38,8 +38,10 @@ def as_set(goal: Goal | None, params: GoalSet) -> Goal:
             raise refusal(f"cannot update goal for thread {params.thread_id}: no goal exists")
         now = now_ms() // 1000
         goal = Goal(thread_id=params.thread_id, objective=objective, created_at=now, updated_at=now)
+    # As in Codex, a goal whose budget ran out is not relabelled as stopped for another reason.
+    stays_limited = goal.status == "budgetLimited" and params.status in ("paused", "blocked")
     return goal.changed(
         objective=objective or goal.objective,
-        status=params.status or goal.status,
+        status=goal.status if stays_limited else params.status or goal.status,
         token_budget=goal.token_budget if params.token_budget is UNSET else params.token_budget,
     )

@@ -40,6 +40,7 @@ class _OpenItem:
         self.key = key
         self.wire = wire
         self.stored = False
+        self.cut = False
         self.streams: dict[tuple[str, int], _Stream] = {}
 
 
@@ -87,10 +88,15 @@ class Transcript:
         self._thread.outbox.store(*history.save_item(opened.key, wire, body))
         if opened.stored:
             self._thread.outbox.store(history.drop_fragments(opened.key))
-        if wire["type"] == "agentMessage":
+        if wire["type"] == "agentMessage" and not opened.cut:
             self.last_answer = Raw(body)
-        if self.announce_completion:
+        if self.announce_completion and not opened.cut:
             self._thread.tell("item/completed", turnId=self._turn_id, item=Raw(body), completedAtMs=now)
+
+    def cut_open_items(self) -> None:
+        """They are stored, but their completion is not announced."""
+        for opened in self._open.values():
+            opened.cut = True
 
     def stream(self, item_id: str, field: str, index: int, text: str) -> None:
         streams = self._open[item_id].streams

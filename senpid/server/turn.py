@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from senpid.agent import Conversation
 from senpid.agent.history import Entry
@@ -57,6 +57,9 @@ class Turn:
         self._steering: list[Json] = []
         self._on_stopped: list[Callable[[], None]] = []
         self._store_error: StoreError | None = None
+        self._conversation: Conversation | None = None
+        self._diff = ""
+        self._earlier_usage = thread.usage
         self._unreported: TokenUsage | None = None
         self._charged_at = time.monotonic()
         self._serves_goal = self.active_goal() is not None
@@ -68,7 +71,8 @@ class Turn:
 
     async def _run(self, work: Work) -> None:
         try:
-            await work(await self.thread.conversation(), self)
+            self._conversation = await self.thread.conversation()
+            await work(self._conversation, self)
         except (asyncio.CancelledError, TurnCancelled):
             self._end("interrupted")
         except SenpidError as error:
@@ -81,6 +85,8 @@ class Turn:
 
     def steer(self, message: Json) -> None:
         self._steering.append(message)
+        if self._conversation:
+            self._conversation.cut_answer()
 
     def interrupt(self, on_stopped: Callable[[], None] | None = None) -> None:
         """`on_stopped` runs once the work has stopped, just before the ending is told."""
@@ -101,6 +107,8 @@ class Turn:
         self.transcript.save_progress()
         if not self._report_usage() and status == "interrupted":
             self._tell_usage()
+        if self._diff and status == "completed":
+            self.diff_updated(self._diff)  # Codex repeats it after the last answer
         if not self._store_error:
             self._settle_goal(status, error)
             with suppress(StoreError):  # reported through `store_failed`
@@ -146,17 +154,30 @@ class Turn:
         thread, usage, self._unreported = self.thread, self._unreported, None
         if usage is None:
             return False
-        before = thread.usage.total if thread.usage else TokenUsage()
-        total = TokenUsage(*(old + new for old, new in zip(astuple(before), astuple(usage), strict=True)))
-        thread.usage = wire.Usage(self.id, total, usage)
-        thread.outbox.store(threads.save_state(thread.record.key, "usage", thread.usage))
-        self._tell_usage()
+        self._set_usage(self._total_with(usage), usage)
         if thread.goal and self._serves_goal:
             seconds = int(time.monotonic() - self._charged_at)
             self._charged_at += seconds
             tokens = usage.input_tokens - usage.cached_input_tokens + usage.output_tokens
             thread.update_goal(thread.goal.charged(tokens, seconds), self.id)
         return True
+
+    def _total_with(self, usage: TokenUsage) -> TokenUsage:
+        before = self.thread.usage.total if self.thread.usage else TokenUsage()
+        return TokenUsage(*(old + new for old, new in zip(astuple(before), astuple(usage), strict=True)))
+
+    def usage_so_far(self) -> wire.Usage | None:
+        """For a client that resumes now. As in Codex, it counts every request, and names a turn that has ended."""
+        turn_id = self._earlier_usage.turn_id if self._earlier_usage else self.id
+        if self._unreported:
+            return wire.Usage(turn_id, self._total_with(self._unreported), self._unreported)
+        return replace(self.thread.usage, turn_id=turn_id) if self.thread.usage else None
+
+    def _set_usage(self, total: TokenUsage, last: TokenUsage) -> None:
+        thread = self.thread
+        thread.usage = wire.Usage(self.id, total, last)
+        thread.outbox.store(threads.save_state(thread.record.key, "usage", thread.usage))
+        self._tell_usage()
 
     def _tell_usage(self) -> None:
         if usage := self.thread.usage:
@@ -170,11 +191,15 @@ class Turn:
 
     def item_started(self, item: Item) -> None:
         self.transcript.start(item)
+        if isinstance(item, ContextCompaction) and not self._report_usage():
+            self._tell_usage()
 
     def item_completed(self, item: Item) -> None:
         if isinstance(item, ContextCompaction):
             self._report_usage()
         self.transcript.complete(item)
+        if not self.stopping:
+            self._stop_waiting()
 
     def message_delta(self, item: AgentMessage, text: str) -> None:
         self.transcript.stream(item.id, "text", 0, text)
@@ -186,6 +211,7 @@ class Turn:
         self.transcript.stream(item.id, "aggregatedOutput", 0, text)
 
     def diff_updated(self, diff: str) -> None:
+        self._diff = diff
         self._tell("turn/diff/updated", diff=diff)
 
     def tokens_used(self, usage: TokenUsage) -> None:
@@ -210,6 +236,15 @@ class Turn:
         # After a lost write, later entries could answer a tool call that was never stored.
         if not self._store_error:
             self.thread.outbox.store(history.add_context(self.thread.record.key, self.row.seq, entries, restart))
+
+    def context_compacted(self, tokens: int) -> None:
+        self._report_usage()
+        if usage := self.thread.usage:  # clients show `last` as how full the context is
+            self._set_usage(usage.total, TokenUsage(total_tokens=tokens))
+
+    def answer_cut(self) -> None:
+        self.transcript.cut_open_items()
+        self._tell_usage()
 
     def take_steering(self) -> Sequence[Sequence[Input]]:
         self._report_usage()
@@ -240,14 +275,11 @@ class Turn:
             params |= {"reason": reason, "grantRoot": None}
             thread.set_status(wire.WAITING)
         decision = await thread.app.approvals.ask(thread, method, params)
-        if not thread.app.approvals.is_waiting(thread):
-            if decision in ("accept", "acceptForSession"):
-                thread.set_status(wire.ACTIVE)
-            else:
-                # As in Codex, the declined item is completed first.
-                asyncio.get_running_loop().call_soon(self._stop_waiting)
+        # As in Codex, a declined command is completed first.
+        if isinstance(item, FileChange) or decision in ("accept", "acceptForSession"):
+            self._stop_waiting()
         return decision
 
     def _stop_waiting(self) -> None:
-        if not self.ended.is_set() and not self.thread.app.approvals.is_waiting(self.thread):
+        if self.thread.status is wire.WAITING and not self.thread.app.approvals.is_waiting(self.thread):
             self.thread.set_status(wire.ACTIVE)

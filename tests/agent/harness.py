@@ -22,6 +22,7 @@ class Recorder:
         self.retries = []
         self.warnings = []
         self.steering = []
+        self.cuts = 0
         self.goal = None
         self.goal_status = None
         self.decisions = []  # with none left, an approval waits for ever
@@ -60,6 +61,12 @@ class Recorder:
 
     def history_replaced(self, entries):
         self.history = list(entries)
+
+    def context_compacted(self, tokens):
+        self.context_tokens = tokens
+
+    def answer_cut(self):
+        self.cuts += 1
 
     def take_steering(self):
         taken, self.steering = self.steering, []

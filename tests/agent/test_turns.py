@@ -47,6 +47,26 @@ async def test_steering_reaches_the_model_in_the_same_turn(thread, model):
     assert [entry.text for entry in thread.history] == ["hold it", "held released", "say steered", "steered"]
 
 
+async def test_a_cut_answer_keeps_its_text_and_the_turn_goes_on(thread):
+    thread.conversation.cut_answer()  # there is none yet
+    turn = thread.start("hold it")
+    await until(lambda: thread.deltas)
+    thread.steering.append("say steered")
+    thread.conversation.cut_answer()
+    thread.conversation.cut_answer()
+    assert await turn == "steered"
+    assert [entry.text for entry in thread.history] == ["hold it", "held ", "say steered", "steered"]
+    assert thread.cuts == 1
+
+
+async def test_an_interrupt_wins_over_a_cut_at_the_same_moment(thread):
+    turn = thread.start("hold it")
+    await until(lambda: thread.deltas)
+    thread.conversation.cut_answer()
+    await interrupt(turn)
+    assert thread.cuts == 0
+
+
 async def test_an_interrupt_keeps_the_partial_answer_and_tells_the_model(thread, model):
     turn = thread.start("hold it")
     await until(lambda: thread.deltas)

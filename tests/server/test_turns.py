@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.peer import text_input
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -55,17 +56,18 @@ async def test_reasoning_is_streamed_and_stored(peer):
     assert [item["type"] for item in turn["items"]] == ["userMessage", "reasoning", "agentMessage"]
 
 
-async def test_steering_reaches_the_model_within_the_turn(model, peer):
+async def test_steering_cuts_the_answer_and_reaches_the_model_within_the_turn(peer):
     thread = await peer.start_thread()
-    steer = {"threadId": thread, "expectedTurnId": "other", "input": text_input("say one")}
+    steer = {"threadId": thread, "expectedTurnId": "other", "input": text_input("hold b")}
     assert (await peer.refused("turn/steer", steer))["message"] == "no active turn to steer"
     turn = await held_turn(peer, thread)
     assert "expected active turn id `other`" in (await peer.refused("turn/steer", steer))["message"]
     assert await peer.call("turn/steer", steer | {"expectedTurnId": turn}) == {"turnId": turn}
+    await until(lambda: len(peer.events("item/agentMessage/delta")) == 2)
     assert await peer.start_turn(thread, "recall") == turn
-    model.release("a")
     await peer.ending(turn)
-    assert peer.answer_of(turn) == "held released" + "hold a | say one"
+    assert peer.answer_of(turn) == "hold a | hold b"
+    assert [item.get("text") for item in (await peer.history(thread))[0]["items"][1::2]][:2] == ["held ", "held "]
     assert len(peer.events("turn/completed")) == 1
 
 

@@ -57,7 +57,7 @@ async def _run(context: ToolContext, arguments: _Arguments) -> str:
         try:
             code = await process.run(launch, output, timeout_ms / 1000)
         finally:
-            item.aggregated_output = output.text()
+            item.aggregated_output = output.text() or None
             item.duration_ms = milliseconds_since(started)
             if code is None:  # a sandbox too, if it was killed before it could tie its life to its parent
                 await asyncio.to_thread(process.kill_marked, mark)

@@ -98,14 +98,16 @@ def resume(call: Call, request: params.ThreadResume) -> Outcome:
     return rejoin(0) if request.exclude_turns or not thread.turn_count else with_history()
 
 
+def _tell_usage(call: Call, thread: Thread) -> None:
+    if usage := thread.turn.usage_so_far() if thread.turn else thread.usage:
+        counts = wire.token_usage(usage, call.app.agent.model)
+        notify([call.client], "thread/tokenUsage/updated", {"threadId": thread.id} | counts)
+
+
 def _catch_up(call: Call, thread: Thread, with_usage: bool) -> None:
     app, about = call.app, {"threadId": thread.id}
-    if thread.usage and with_usage:
-        notify(
-            [call.client],
-            "thread/tokenUsage/updated",
-            about | wire.token_usage(thread.usage, app.agent.model),
-        )
+    if with_usage:
+        _tell_usage(call, thread)
     if thread.goal:
         notify(app.clients, "thread/goal/updated", {**about, "turnId": None, "goal": thread.goal})
     else:
@@ -131,6 +133,13 @@ def _last_forked_turn(call: Call, source: Record, request: params.ThreadFork) ->
     return turn.seq if request.last_turn_id else turn.seq - 1
 
 
+def _usage_up_to(call: Call, source: Record, last: int) -> wire.Usage | None:
+    """Only a thread's latest count is kept, so a fork from an earlier turn counts from nothing."""
+    usage = call.app.threads.state(source, "usage", wire.Usage)
+    turn = call.app.database.read_now(history.find_turn, source.key, usage.turn_id) if usage else None
+    return usage if turn and turn.seq <= last else None
+
+
 async def fork(call: Call, request: params.ThreadFork) -> bytearray:
     app = call.app
     if request.path:
@@ -143,6 +152,7 @@ async def fork(call: Call, request: params.ThreadFork) -> bytearray:
     facts = replace(_facts(call, request), forked_from=source.id, name=source.facts.name, preview=preview)
     thread = app.threads.create(settings, facts, bool(request.ephemeral))
     reply = ThreadReply(call.id)
+    thread.usage = _usage_up_to(call, source, last)
     try:
         if request.ephemeral:
             thread.context = await app.database.read(read_context, source.key, last)
@@ -151,13 +161,16 @@ async def fork(call: Call, request: params.ThreadFork) -> bytearray:
         if not request.exclude_turns:
             await app.database.read(reply.add_turns, history.History(source.key, last + 1), 0, last)
         app.threads.stored(source.id)  # if it was deleted meanwhile, the copy has holes
-        thread.change(settings, replace(thread.record, listed=last > 0))
+        usage = threads.save_state(thread.record.key, "usage", thread.usage)
+        thread.change(settings, replace(thread.record, listed=last > 0), usage)
     except BaseException:
         with suppress(StoreError):
             thread.outbox.commit(threads.mark_deleted(thread.record.key))
         app.threads.release(thread.record)
         raise
     thread.turn_count = last
+    if not request.exclude_turns:
+        call.afterwards(lambda: _tell_usage(call, thread))
     return _started(call, thread, reply)
 
 
