@@ -279,7 +279,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         model = self.server.model
-        body = msgspec.json.decode(self.rfile.read(int(self.headers["Content-Length"])))
+        size = int(self.headers["Content-Length"])
+        if len(raw := self.rfile.read(size)) < size:
+            raise ConnectionResetError("the caller was killed")
+        body = msgspec.json.decode(raw)
         if model.record:
             model.headers.append(self.headers)
             model.requests.append(body)

@@ -238,7 +238,7 @@ class World:
         pass
 
     def report(self, problem):
-        assert "no rollout found" in problem, problem
+        raise AssertionError(problem)
 
     def converse(self, conversation):
         def check():

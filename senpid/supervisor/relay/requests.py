@@ -20,7 +20,8 @@ STARTS_TURN = frozenset(
     {"turn/start", "review/start", "thread/compact/start", "thread/shellCommand", "thread/queue/start"}
 )
 CHANGES_RIGHTS = frozenset({"turn/start", "thread/settings/update"})
-CHANGES_THREADS = STARTS_TURN | CHANGES_RIGHTS | {"thread/start", "thread/fork", "thread/resume"}
+TOUCHES_RIGHTS = CHANGES_RIGHTS | {"thread/resume"}
+CHANGES_THREADS = STARTS_TURN | TOUCHES_RIGHTS | {"thread/start", "thread/fork"}
 ACCOUNT_POLLS = ("account/rateLimits/read", "account/usage/read")
 POLLS = frozenset({*ACCOUNT_POLLS, "initialize", "thread/loaded/list", "thread/unsubscribe"})
 # These run nothing, so a thread that could not be restored can still be read, tried again or removed.
@@ -48,6 +49,20 @@ def prepare(hub: Hub, session: Session, call: Call) -> Json | None:
         session.holds.end(call.method, call.params)
     handler = HANDLERS.get(call.method)
     return handler(hub, session, call) if handler else None
+
+
+def rights_in_flux(hub: Hub, thread_id: str, asker: Session) -> bool:
+    """Whether another client is changing or reading this thread's rights.
+
+    Replies on two connections can reach us in either order, and the later one is what gets recorded.
+    So such requests take turns.
+    """
+    return any(
+        call.thread_id == thread_id and call.method in TOUCHES_RIGHTS
+        for session in (*hub.sessions, *hub.departed)
+        if session is not asker and session.upstream
+        for call in session.upstream.calls.values()
+    )
 
 
 def _after_success(session: Session, call: Call, learn: Callable[[Json], object]) -> None:
@@ -91,20 +106,36 @@ def _joined(hub: Hub, session: Session, result: Json) -> Thread | None:
 def _start_or_fork(hub: Hub, session: Session, call: Call) -> Json | None:
     params, is_start = call.params, call.method == "thread/start"
 
-    def learn(result: Json) -> None:
+    def on_reply(call: Call, reply: Envelope, frame: Frame) -> None:
+        result = {} if reply.failed else skim(reply.result, *_BULKY_RESULTS)
         thread = _joined(hub, session, result)
         if thread and hub.kind.forgets_rights:
             hub.book.set_rights(thread, Rights().yielding_to(params).reported(result))
-        if thread and is_start and hub.kind.stores_threads_late and hub.monitor and not thread.ephemeral:
-            # An item that the model never sees makes Codex store the thread now, and not at its first turn.
-            thread.untouched = True
-            item = {"threadId": thread.id, "items": [{"type": "other"}]}
-            hub.in_background(hub.monitor.try_ask("thread/inject_items", item), thread)
+        if thread and is_start and hub.kind.stores_threads_late and not thread.ephemeral:
+            hub.in_background(_store_then_reply(hub, session, call, thread, frame), thread)
+        else:
+            session.wire.send(frame)
 
-    _after_success(session, call, learn)
+    call.on_reply = on_reply
     if is_start and params.get("cwd") is None and (cwd := session.peer_cwd()):
         return params | {"cwd": cwd}
     return None
+
+
+async def _store_then_reply(hub: Hub, session: Session, call: Call, thread: Thread, frame: Frame) -> None:
+    """An item that the model never sees makes Codex store a thread now, and not at its first turn."""
+    upstream, monitor = session.upstream, hub.monitor
+    assert upstream and monitor
+    thread.untouched = True
+    upstream.pause()
+    try:
+        await monitor.try_ask("thread/inject_items", {"threadId": thread.id, "items": [{"type": "other"}]})
+        session.wire.send(frame)
+    except BackendGone:
+        session.unsubscribe(thread.id)
+        hub.book.forget(thread.id)
+        session.refuse(call.id, RpcError(INTERNAL_ERROR, "the backend went away before it answered"))
+    upstream.resume()
 
 
 def _resume(hub: Hub, session: Session, call: Call) -> Json | None:
@@ -135,7 +166,7 @@ def _resume(hub: Hub, session: Session, call: Call) -> Json | None:
                 session.refuse(call.id, RpcError(INTERNAL_ERROR, f"{thread.fault}. {hint}"))
                 return
         except BackendGone:
-            session.refuse(call.id, RpcError(INTERNAL_ERROR, "the backend went away during the resume"))
+            session.refuse(call.id, RpcError(INTERNAL_ERROR, "the backend went away before it answered"))
             return
         corrected = {key: value for key, value in settings.items() if key in result and "Cursor" not in key}
         environments = table(settings, "thread").get("environments")

@@ -255,6 +255,12 @@ class Relay:
         call = Call(message.id, method, params, _thread_id_of(message), method in requests.POLLS)
         if (thread := hub.book.get(call.thread_id)) and thread.chores:
             return False
+        if (
+            method in requests.TOUCHES_RIGHTS
+            and hub.kind.forgets_rights
+            and requests.rights_in_flux(hub, call.thread_id, session)
+        ):
+            return False
         try:
             amended = requests.prepare(hub, session, call)
         except RpcError as error:
@@ -295,6 +301,7 @@ class Relay:
             if session.upstream is upstream:
                 self._cut(session, "the backend closed this connection")
                 session.wire.close(_TRY_AGAIN_LATER, "the backend closed this connection")
+                self._release()
 
     def _pass_reply(self, session: Session, call: Call, reply: Envelope, frame: Frame) -> None:
         if call.on_reply:
@@ -302,6 +309,8 @@ class Relay:
             call.on_reply = None
         else:
             session.wire.send(frame)
+        if call.method in requests.TOUCHES_RIGHTS:
+            self._release()
         if call.is_poll:
             self.hub.outside.changed()
         else:

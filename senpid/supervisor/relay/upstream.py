@@ -1,6 +1,7 @@
 """One connection to the backend, shared by a client's requests and the relay's own."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -50,6 +51,7 @@ class Upstream:
         self.open = True
         self.frames_heard = 0
         self._wire = wire
+        self._paused: deque[Frame] | None = None
         self._on_message, self._on_reply, self._on_lost = on_message, on_reply, on_lost
         self._asked: dict[RequestId, Promise[Json]] = {}
         self._own_ids = (f"senpid-{number}" for number in itertools.count())
@@ -85,6 +87,15 @@ class Upstream:
         except RpcError:
             return None
 
+    def pause(self) -> None:
+        """Keep what arrives until `resume`, so that a reply can be delayed without being overtaken."""
+        self._paused = deque()
+
+    def resume(self) -> None:
+        waiting, self._paused = self._paused or deque(), None
+        for frame in waiting:
+            self._receive(frame)
+
     def close(self) -> None:
         """Stop listening. `calls` keeps the requests that got no reply."""
         self.open = False
@@ -104,6 +115,9 @@ class Upstream:
         if not self.open:
             return
         self.frames_heard += 1
+        if self._paused is not None:
+            self._paused.append(frame)
+            return
         try:
             message = envelope.parse(frame)
         except RpcError:
