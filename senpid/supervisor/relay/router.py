@@ -10,7 +10,7 @@ from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Frame, Json, RequestId
 from senpid.protocol.errors import INTERNAL_ERROR, OVERLOADED, RpcError
 from senpid.protocol.limits import MAX_QUEUED_BYTES, MAX_REQUESTS_IN_FLIGHT
-from senpid.supervisor.relay import asleep, holds, requests, restore, work
+from senpid.supervisor.relay import asleep, holds, last_failure, requests, restore, work
 from senpid.supervisor.relay import monitor as monitoring
 from senpid.supervisor.relay.fields import skim, table, text
 from senpid.supervisor.relay.hub import Hub, Surroundings
@@ -103,6 +103,7 @@ class Relay:
                 hub.cut_threads.append(thread.id)
                 thread.status, thread.used_at = {"type": "idle"}, hub.outside.now()
             thread.turn_expected_until, thread.terminals = 0.0, 0
+            thread.failure_forgotten |= thread.status == last_failure.FAILED
         hub.outside.changed()
         self._release()
 
@@ -304,6 +305,9 @@ class Relay:
                 self._release()
 
     def _pass_reply(self, session: Session, call: Call, reply: Envelope, frame: Frame) -> None:
+        if call.method in last_failure.DESCRIBES_THREADS and (failed := self.hub.book.with_forgotten_failures()):
+            frame = last_failure.with_failures_shown(frame, failed)
+            reply = envelope.parse(frame)
         if call.on_reply:
             call.on_reply(call, reply, frame)
             call.on_reply = None

@@ -22,6 +22,7 @@ class Thread:
     ephemeral: bool = False
     untouched: bool = False  # stored only because the relay asked, so the relay may delete it
     adopted: bool = False  # the relay has seen, or asked for, its settings
+    failure_forgotten: bool = False  # its last turn failed under an earlier backend
     goal_active: bool = False
     turn_expected_until: float = 0.0
     turns_ended: int = 0
@@ -73,6 +74,7 @@ class ThreadBook:
     def set_status(self, thread: Thread, status: Json) -> None:
         was_active, thread.status = thread.active, status
         thread.used_at = self._clock()
+        thread.failure_forgotten &= status.get("type") == "idle"
         if thread.active:
             thread.turn_expected_until = 0.0
             thread.untouched = False
@@ -92,6 +94,9 @@ class ThreadBook:
     def rights_of(self, thread_id: str) -> Rights | None:
         thread = self._threads.get(thread_id)
         return thread.rights if thread and thread.rights else self.store.load(thread_id)
+
+    def with_forgotten_failures(self) -> set[str]:
+        return {thread.id for thread in self._threads.values() if thread.failure_forgotten}
 
     def forget(self, thread_id: str) -> Thread | None:
         return self._threads.pop(thread_id, None)
