@@ -1,0 +1,88 @@
+"""The examples in the README and the docs run, and what the docs list matches the code."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from senpid.instance.config import Config, InstanceConfig
+from senpid.instance.environment import BASELINE
+from senpid.instance.settings import load_settings
+from senpid.supervisor.lifecycle import State
+from senpid_cli.main import COMMANDS
+from tests.support.pages import ROOT, examples, run_shell
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+@pytest.fixture
+def shell(senpid, model):
+    senpid.use("builtin", model)
+    env = senpid.env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{senpid.env['PATH']}"}
+    return lambda script: run_shell(script, env=env, cwd=senpid.project)
+
+
+def test_the_readme_leads_to_a_first_answer(senpid, model, shell):
+    _, config, asking, _ = examples("../README.md")["Get a first answer"]
+    senpid.configure("")
+    senpid.start()
+    senpid.configure(config.replace("11434", str(model.port)))
+    assert shell(asking).endswith("\nhello\n") and model.requests[0]["model"] == "qwen3-coder"
+
+
+@pytest.mark.parametrize(
+    ("name", "heading", "expected"),
+    [
+        ("cli.md", "Running it", "is stopped"),
+        ("cli.md", "Using it", "hello\nmore\n"),
+        ("cli.md", "Looking at it", "ready on unix://"),
+        ("security.md", "The token", "ws://127.0.0.1:"),
+    ],
+)
+def test_shell_examples(shell, name, heading, expected):
+    assert expected in shell(*examples(name)[heading])
+
+
+def test_the_library_example(senpid, shell):
+    (senpid.project / "example.py").write_text(*examples("protocol.md")["The client library"])
+    assert shell("senpid start >&2; python example.py") == "hello"
+
+
+def test_the_status_object_has_the_documented_members(senpid):
+    documented, actual = json.loads(*examples("cli.md")["The status object"]), senpid.start()
+    assert documented.keys() == actual.keys() and documented["backend"].keys() == actual["backend"].keys()
+
+
+@pytest.mark.parametrize("name", ["config.md", "agent.md"])
+def test_every_config_example_loads(senpid, name):
+    blocks = re.findall(r"^```toml\n(.*?)^```", page(name), re.M | re.S)
+    assert len(blocks) >= 2
+    for block in blocks:
+        senpid.configure(block)
+        assert load_settings(senpid.instance, {}).config != Config()
+
+
+def test_nothing_is_left_out():
+    assert [name for name in COMMANDS if f"`{name}" not in page("cli.md")] == []
+    assert [key for key in InstanceConfig.__struct_fields__ if f"`{key}`" not in page("config.md")] == []
+    assert [name for name in BASELINE if f"`{name.upper()}`" not in page("config.md")] == []
+    assert [state for state in State if f"| `{state}` |" not in page("continuity.md")] == []
+    modules = [path.name for path in (ROOT / "senpid" / "supervisor").rglob("[a-z]*.py")]
+    assert [name for name in modules if f"`{name}`" not in page("architecture.md")] == []
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", path.read_text()):
+        linked = path.parent / target if target else path
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.+)$", linked.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
