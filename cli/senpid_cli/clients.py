@@ -4,6 +4,7 @@ import click
 
 from senpid.instance.paths import Instance
 from senpid.manage import instances
+from senpid.manage.status import owner
 from senpid_cli.common import command, json_option, note, print_json, say
 
 config_option = click.option(
@@ -44,17 +45,17 @@ def attach(instance: Instance, as_json: bool) -> None:
     Example:
       senpid attach && codex
     """
-    from senpid.manage import attachment
+    from senpid.service import attachment
 
-    attachment.check_free(instance)
+    attachment.check_free(attachment.codex_socket(), instance)
     instances.url_of_started(instance, note)
     link = attachment.attach(instance)
     if as_json:
         print_json({"status": "attached", "name": instance.name, "link": str(link)})
     else:
         say(f"codex now uses senpid {instance.name}, through {link}")
-    if instances.owner(instance) is None:
-        note(f"hint: {instance.command('service install')} keeps the instance there after a reboot")
+    if owner(instance) is None:
+        note(f"hint: {instance.command('service install')} brings the instance back after a reboot")
 
 
 @command()
@@ -66,7 +67,7 @@ def detach(instance: Instance, as_json: bool) -> None:
     Example:
       senpid detach
     """
-    from senpid.manage import attachment
+    from senpid.service import attachment
 
     link = attachment.detach(instance)
     if as_json:

@@ -5,6 +5,8 @@ import os
 from collections import Counter
 from contextlib import suppress
 
+import msgspec
+
 from senpid.errors import SenpidError
 from senpid.instance.paths import Instance
 from senpid.manage import control
@@ -27,7 +29,7 @@ class Bridge:
         environment = {key: value for key, value in caller_environment().items() if value.isprintable()}
         self._start_overrides = beneath(environment, overrides)
         self._owed: Counter[RequestId] = Counter()
-        self._input_ended = False
+        self._input_ended = self._overflowed = False
         self._server = DialledLink(instance.socket)
 
     async def run(self) -> None:
@@ -38,6 +40,8 @@ class Bridge:
         self._client.close()
         self._server.close()
         await asyncio.wait([self._client.finished, self._server.finished])
+        if self._overflowed:
+            raise SenpidError("messages were dropped, because stdout was not read", "read it while you write")
         if dropped:
             hint = f"see {self._instance.command('status')}"
             raise SenpidError(f"instance {self._instance.name} closed the connection", hint)
@@ -61,7 +65,11 @@ class Bridge:
             self._server.send(frame)
 
     def _from_server(self, frame: Frame) -> None:
+        was_open = not self._client.closed
         self._client.send(frame)
+        if was_open and self._client.closed:
+            self._overflowed = True
+            self._server.close()
         if self._owed:
             with suppress(RpcError):
                 message = envelope.parse(frame)
@@ -87,10 +95,10 @@ class Bridge:
         ours = self._start_overrides if method == "thread/start" else self._overrides
         if not ours or method not in ("thread/start", "thread/resume", "thread/fork", "command/exec"):
             return frame
-        params = envelope.members(request.params)
+        params = _params_of(frame, request)
         if method == "command/exec":
             stated = params.get("sandboxPolicy") or params.get("permissionProfile")
-            if not stated and _SANDBOX_KEYS & {key.partition(".")[0] for key in ours}:
+            if not stated and _SANDBOX_KEYS & ours.keys():
                 raise RpcError(INVALID_REQUEST, "--config cannot set the sandbox of command/exec: give sandboxPolicy")
             return frame
         if method == "thread/resume" and self._is_in_other_hands(params.get("threadId")):
@@ -98,7 +106,7 @@ class Bridge:
         theirs = params.get("config") or {}
         if not isinstance(theirs, dict):
             return frame  # for the server to refuse
-        return envelope.with_params(frame, request.params, {"config": beneath(ours, theirs)})
+        return envelope.amended(frame, params=params | {"config": beneath(ours, theirs)})
 
     def _is_in_other_hands(self, thread_id: object) -> bool:
         try:
@@ -110,7 +118,18 @@ class Bridge:
         return os.getpid() not in watchers and (bool(watchers) or is_busy)
 
 
+def _params_of(frame: Frame, request: Envelope) -> Json:
+    envelope.check_nesting(frame)
+    try:
+        return msgspec.json.decode(request.params or b"null", type=Json | None) or {}
+    except envelope.UNREADABLE as error:
+        raise RpcError(INVALID_REQUEST, f"Invalid request: params: {error}") from None
+
+
 def bridge(instance: Instance, overrides: Json) -> None:
+    if "SSH_CONNECTION" in os.environ and os.path.realpath(".") == os.path.realpath(os.path.expanduser("~")):
+        os.chdir("/")  # nobody chose that folder, and a thread that names none would get all of it to write in
+
     async def run() -> None:
         await Bridge(instance, overrides).run()
 

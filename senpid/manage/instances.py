@@ -2,24 +2,14 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from senpid.errors import SenpidError
 from senpid.instance.flags import Flags, merge_flags
 from senpid.instance.paths import Instance
 from senpid.manage import detached
 from senpid.manage.control import Json, Progress, Unreachable
-from senpid.manage.status import PATIENCE_SECONDS, reach, status
-
-if TYPE_CHECKING:
-    from senpid.service.manager import Manager
-
-
-def owner(instance: Instance) -> "Manager | None":
-    """The service that owns the instance, if any."""
-    from senpid.service.choice import find_manager
-
-    return find_manager(instance)
+from senpid.manage.status import PATIENCE_SECONDS, owner, reach, status
 
 
 def start(instance: Instance, flags: Flags, progress: Progress) -> Json:

@@ -1,11 +1,13 @@
 """Config overrides that a client's launcher adds to the threads of that client."""
 
 import os
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from senpid.errors import UsageError
 from senpid.protocol.envelope import Json
+from senpid.protocol.overrides import merged, nested
 
 # The keys of Codex's config that one thread can have for itself. The others concern the whole server.
 THREAD_KEYS = (
@@ -16,7 +18,6 @@ THREAD_KEYS = (
     *("instructions", "developer_instructions", "model_instructions_file", "project_doc_*", "compact_prompt"),
     *("features", "mcp_servers", "skills", "tools", "web_search"),
 )
-_MAX_DEPTH = 16
 
 
 def caller_environment() -> Json:
@@ -35,23 +36,20 @@ def parse_overrides(assignments: Iterable[str]) -> Json:
         key, equals, value = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise UsageError("--config takes KEY=VALUE, as in model=o3")
+        if re.search(r"[\ud800-\udfff]", assignment):
+            raise UsageError(f"--config {key} is not UTF-8")
         if not any(fnmatchcase(key.partition(".")[0], pattern) for pattern in THREAD_KEYS):
             raise UsageError(
                 f"--config {key} cannot be applied to one client's threads, and the server is shared",
                 "set it in the backend's own config, and run `senpid reload`",
             )
-        overrides = beneath(overrides, {key: _value(value)})
+        overrides = merged(overrides, nested({key: _value(value)}))
     return overrides
 
 
 def _value(text: str) -> object:
     import tomllib
 
-    if not text.isprintable():
-        try:
-            text.encode()
-        except UnicodeError:
-            raise UsageError("a --config value is not UTF-8") from None
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except (ValueError, RecursionError):
@@ -64,19 +62,6 @@ def beneath(ours: Json, theirs: Json) -> Json:
     Codex applies keys in no fixed order, so a table and a dotted key within it must become one table.
     """
     roots = {key.partition(".")[0] for key in ours}
-    merged: Json = {}
-    for key, value in (*ours.items(), *theirs.items()):
-        if key.partition(".")[0] not in roots:
-            merged[key] = value
-            continue
-        for part in reversed(key.split(".", _MAX_DEPTH)):
-            value = {part: value}
-        merged = _merge(merged, value)
-    return merged
-
-
-def _merge(base: Json, changes: Json) -> Json:
-    return base | {
-        key: _merge(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
-        for key, value in changes.items()
-    }
+    touched = {key: value for key, value in theirs.items() if key.partition(".")[0] in roots}
+    untouched = {key: value for key, value in theirs.items() if key not in touched}
+    return merged(nested(ours), nested(touched)) | untouched

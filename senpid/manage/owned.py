@@ -18,6 +18,7 @@ from senpid.instance.token import load_token, token_path
 from senpid.manage import detached
 from senpid.manage.control import Json, Progress, Unreachable
 from senpid.manage.status import PATIENCE_SECONDS, idle_status, reach, status
+from senpid.service.attachment import follow_socket
 from senpid.service.installed import Installation, installed_flags, read_installation, write_installation
 from senpid.service.manager import Job, Manager, signer_of, tag_of
 
@@ -51,8 +52,15 @@ def find_program_with(instance: Instance, settings: Settings, environ: Mapping[s
     return find_program(settings._replace(env=path | settings.env), backend_environment(instance, settings, environ))
 
 
+def check_interpreter(instance: Instance, installation: Installation) -> None:
+    if not os.access(installation.python, os.X_OK):
+        hint = f"run {instance.command('service install')}"
+        raise SenpidError(f"the service runs {installation.python}, which has gone", hint)
+
+
 def checked_job(instance: Instance, installation: Installation) -> Job:
     """Raises SenpidError for any mistake that can be found without starting it."""
+    check_interpreter(instance, installation)
     settings = load_settings(instance, installation.flags)
     load_token(instance, settings.ws_auth)
     find_program_with(instance, settings, installation.environment)
@@ -70,7 +78,7 @@ def put_in_place(manager: Manager, installation: Installation, job: Job) -> None
         for path, text in outdated.items():
             write_private(path, text.encode())
             path.chmod(0o644)
-        manager.enable(job)
+        manager.enable()
 
 
 def with_flags(manager: Manager, flags: Flags) -> Installation | None:
@@ -129,6 +137,7 @@ def stop(manager: Manager, progress: Progress, *, timeout: float | None, now: bo
     stopped = detached.stop(manager.instance, progress, timeout=timeout, now=now)
     standing = manager.standing()
     manager.stop()
+    follow_socket(manager.instance)
     return idle_status(manager.instance, "stopped") if standing.listening or standing.starting else stopped
 
 

@@ -6,8 +6,9 @@ from contextlib import suppress
 from senpid.errors import SenpidError
 from senpid.instance import lock
 from senpid.instance.paths import Instance
-from senpid.manage import attachment, instances, services
+from senpid.manage import instances, services
 from senpid.manage.control import Json, Progress
+from senpid.service import attachment
 
 
 def exists(instance: Instance) -> bool:
@@ -31,8 +32,8 @@ def remove(instance: Instance, progress: Progress, *, purge: bool, timeout: floa
 
 def _purge(instance: Instance) -> list[str]:
     folders = [folder for folder in dict.fromkeys((instance.data_folder, instance.folder)) if folder.exists()]
-    if any(record != instance.record_file for record in instance.folder.glob("????????.json")):
-        hint = f"run {instance.command('stop')} there; nothing was deleted"
+    if foreign := set(instance.folder.glob("????????.json")) - {instance.record_file}:
+        hint = f"run {instance.command('stop')} there or, if that host has gone, delete {foreign.pop()}"
         raise SenpidError(f"instance {instance.name} may be running on another host that shares this folder", hint)
     held = lock.acquire(instance)
     if held is None:

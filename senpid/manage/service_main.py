@@ -12,8 +12,9 @@ from contextlib import suppress
 from senpid.errors import EXIT_CONFIG, EXIT_FAILURE, SenpidError
 from senpid.instance.files import make_private_folder, open_private
 from senpid.instance.paths import Instance
-from senpid.service.installed import installed_flags, outcome_file
+from senpid.service.installed import installed_flags
 from senpid.service.notify import inherited_sockets, notify
+from senpid.service.places import outcome_file
 from senpid.supervisor.boot import run
 
 _REFUSAL = b"HTTP/1.1 503 senpid cannot start; see `senpid status`\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"

@@ -14,8 +14,9 @@ from senpid.manage import detached, instances, owned
 from senpid.manage.control import Json, Progress
 from senpid.manage.status import exit_code_of, status
 from senpid.service.choice import NATIVE, find_manager, manager_of, new_manager, portable_manager
-from senpid.service.installed import Installation, read_installation, record_file
+from senpid.service.installed import Installation, read_installation
 from senpid.service.manager import Job, Manager, signer_of, tag_of
+from senpid.service.places import record_file
 from senpid.service.variables import left_in_the_shell, recorded_variables
 
 
@@ -57,7 +58,7 @@ def install(instance: Instance, kind: str | None, flags: Flags, progress: Progre
         if changed:
             _take_over(manager, installation, before, owner, progress)
         elif not manager.is_enabled():
-            manager.enable(job)
+            manager.enable()
     found = status(instance)
     if exit_code_of(found):
         found = owned.start(manager, {}, progress)

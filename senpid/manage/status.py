@@ -1,15 +1,30 @@
 """Finding out what is true of an instance, without waking or changing anything."""
 
 import time
+from typing import TYPE_CHECKING
 
 from senpid import __version__
 from senpid.errors import SenpidError
 from senpid.instance.paths import Instance
 from senpid.manage.control import EXIT_NOT_RUNNING, Json, Progress, Silent, Unreachable, no_progress, send
 
+if TYPE_CHECKING:
+    from senpid.service.manager import Manager
+
 EXIT_UNKNOWN = 4
 PATIENCE_SECONDS = 5.0
 _REPAIR_SECONDS = 8.0  # a supervisor puts a deleted socket back sooner than this
+
+
+def owner(instance: Instance) -> "Manager | None":
+    """The service that owns the instance, if any."""
+    from senpid.service.places import may_have_service
+
+    if not may_have_service(instance):
+        return None
+    from senpid.service.choice import find_manager
+
+    return find_manager(instance)
 
 
 def reach(
@@ -79,9 +94,8 @@ def idle_status(instance: Instance, word: str) -> Json:
 def _status_without_supervisor(instance: Instance) -> Json:
     from senpid.instance.address import UnixAddress, is_served
     from senpid.instance.settings import load_settings
-    from senpid.service.choice import find_manager
 
-    if manager := find_manager(instance):
+    if manager := owner(instance):
         from senpid.manage import owned
 
         if found := owned.status_without_supervisor(manager):

@@ -1,14 +1,14 @@
 """The private record of an installed service. Flags are kept here, as a backend's command can hold a secret."""
 
 import json
-from pathlib import Path
 
 import msgspec
 
 from senpid.errors import ConfigError
 from senpid.instance.files import make_private_folder, write_private
-from senpid.instance.paths import Instance, host_key
+from senpid.instance.paths import Instance
 from senpid.protocol.envelope import Json
+from senpid.service.places import record_file
 
 FORMAT = 1
 
@@ -21,15 +21,6 @@ class Installation(msgspec.Struct, frozen=True):
     environment: dict[str, str]
     flags: Json
     format: int = FORMAT
-
-
-def record_file(instance: Instance) -> Path:
-    return instance.folder / f"{host_key()}.service.json"
-
-
-def outcome_file(instance: Instance) -> Path:
-    """Where a supervisor says how its start went, when its manager cannot be told."""
-    return instance.folder / f"{host_key()}.outcome"
 
 
 def read_installation(instance: Instance) -> Installation | None:

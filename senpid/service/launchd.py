@@ -11,8 +11,8 @@ from typing import Any
 
 from senpid.errors import SenpidError
 from senpid.instance.lock import is_locked
-from senpid.service.installed import outcome_file
 from senpid.service.manager import Job, Manager, Standing, run_tool
+from senpid.service.places import agent_folder, outcome_file
 
 _PORTABLE_PATH = "/opt/homebrew/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 _EXIT_SECONDS = 60  # launchd allows an agent no more
@@ -39,7 +39,7 @@ class Launchd(Manager):
 
     @staticmethod
     def usual_folder() -> Path:
-        return Path.home() / "Library" / "LaunchAgents"
+        return agent_folder()
 
     @property
     def paths(self) -> list[Path]:
@@ -83,7 +83,7 @@ class Launchd(Manager):
         if not any(_succeeds("print", domain) for domain in self._domains):
             raise SenpidError("launchd cannot be reached", "it is on macOS only; `service show` prints its file")
 
-    def enable(self, job: Job) -> None:
+    def enable(self) -> None:
         """launchd loads whatever is in the folder at login, and `start` loads it now."""
 
     def remove(self) -> None:

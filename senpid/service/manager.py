@@ -89,14 +89,14 @@ class Manager(ABC):
 
     @abstractmethod
     def is_enabled(self) -> bool:
-        """Whether it starts at login, by the files alone."""
+        """Whether it starts at login. Quick when it has no files."""
 
     @abstractmethod
     def require(self) -> None:
         """Raises SenpidError unless the manager takes commands."""
 
     @abstractmethod
-    def enable(self, job: Job) -> None:
+    def enable(self) -> None:
         """Make the manager read the files, and start the service at each login."""
 
     @abstractmethod

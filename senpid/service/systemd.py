@@ -12,6 +12,7 @@ from senpid.errors import EXIT_CONFIG, EXIT_FAILURE, SenpidError
 from senpid.instance.address import Address, TcpAddress, UnixAddress
 from senpid.instance.files import make_private_folder
 from senpid.service.manager import Job, Manager, Standing, run_tool
+from senpid.service.places import unit_folder
 from senpid.service.variables import FOLDER_VARIABLES
 
 _EXIT_EXEC = 203  # systemd could not run the program
@@ -32,7 +33,6 @@ WatchdogSec=30
 WatchdogSignal=SIGKILL
 # A crash is retried. A start that failed would only fail again.
 Restart=on-failure
-RestartSec=1
 RestartPreventExitStatus={permanent}
 # The agent's commands run in this unit: one that runs out of memory must not stop it,
 # and sandboxing options or a UMask would apply to all of them.
@@ -98,7 +98,7 @@ class Systemd(Manager):
 
     @staticmethod
     def usual_folder() -> Path:
-        return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "systemd", "user")
+        return unit_folder()
 
     @property
     def paths(self) -> list[Path]:
@@ -135,11 +135,14 @@ class Systemd(Manager):
             permanent=f"{EXIT_FAILURE} {EXIT_CONFIG} {_EXIT_EXEC}",
         )
         # Every start counts towards the limit, those by a connection too.
-        lines += ["StartLimitIntervalSec=10", "StartLimitBurst=20", "", "[Service]", settings]
+        lines += ["StartLimitIntervalSec=30", "StartLimitBurst=40", "", "[Service]", settings]
         lines += [f"Environment={_word(f'{key}={value}')}" for key, value in job.environment.items()]
         if job.python and (unset := [key for key in FOLDER_VARIABLES if key not in job.environment]):
             lines.append(f"UnsetEnvironment={' '.join(unset)}")
-        return [*lines, "", "[Install]", "WantedBy=default.target"]
+        lines += ["", "[Install]"]
+        if job.python:
+            lines.append(f"Also={socket}")
+        return lines if _on_demand(job) else [*lines, "WantedBy=default.target"]
 
     def _socket_lines(self, job: Job) -> list[str]:
         lines = [*self._head("sockets", job), "", "[Socket]"]
@@ -156,7 +159,9 @@ class Systemd(Manager):
         return [self.folder / "default.target.wants" / service, self.folder / "sockets.target.wants" / socket]
 
     def is_enabled(self) -> bool:
-        return any(link.exists() for link in self._links)
+        if any(link.exists() for link in self._links):
+            return True
+        return self.paths[1].exists() and _systemctl("is-enabled", self._units[1]).stdout.strip() == "enabled"
 
     def require(self) -> None:
         done = _systemctl("show", "--property=Version")
@@ -166,13 +171,10 @@ class Systemd(Manager):
                 "log in as this user, or run `loginctl enable-linger`; without systemd, use no service",
             )
 
-    def enable(self, job: Job) -> None:
-        service, socket = map(str, self.paths)
+    def enable(self) -> None:
+        _systemctl("disable", "--no-reload", *self._units)  # the links of an earlier [Install] section
         # By path: if the manager's XDG_CONFIG_HOME is not the shell's, this links the files into its folder.
-        _must("link", "--no-reload", service)
-        if _on_demand(job):
-            self._links[0].unlink(missing_ok=True)
-        _must("enable", socket, *[service] * (not _on_demand(job)))
+        _must("enable", *map(str, reversed(self.paths)))
 
     def remove(self) -> None:
         _systemctl("disable", "--no-reload", *self._units)

@@ -44,9 +44,8 @@ def service(patient: Patient) -> Iterator[Verdict]:
     if installation is None:
         yield OK, f"{manager.kind} runs {manager.label}, from a file that senpid does not manage", None
         return
-    if not os.access(installation.python, os.X_OK):
-        yield FAIL, f"it runs {installation.python}, which has gone", reinstall
-    elif outdated := owned.outdated_files(manager, owned.job_of(installation, patient.settings)):
+    owned.check_interpreter(patient.instance, installation)
+    if outdated := owned.outdated_files(manager, owned.job_of(installation, patient.settings)):
         path = next(iter(outdated))
         yield FAIL, f"{path} is {'out of date' if path.exists() else 'missing'}", reinstall
     elif not manager.is_enabled():

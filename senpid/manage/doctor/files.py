@@ -7,9 +7,9 @@ from pathlib import Path
 
 from senpid.agent.model.key import key_file
 from senpid.instance.token import token_path
-from senpid.manage import attachment as links
 from senpid.manage.doctor.findings import FAIL, OK, WARN, Verdict
 from senpid.manage.doctor.patient import Patient
+from senpid.service import attachment as links
 
 _ANY_ACCESS, _WRITE_ACCESS = 0o077, 0o022
 
@@ -44,9 +44,9 @@ def _fault(path: Path, forbidden: int) -> Verdict | None:
 def attachment(patient: Patient) -> Iterator[Verdict]:
     instance = patient.instance
     if link := links.recorded_link(instance):
-        if not links.leads_to(link, instance):
-            yield WARN, f"{link} no longer leads to this instance", f"run {instance.command('attach')}"
-        elif patient.status["status"] != "running":
+        if patient.status["status"] != "running":
             yield WARN, "codex is attached, but the instance is not running", f"run {instance.command('start')}"
+        elif not links.leads_to(link, instance):
+            yield WARN, f"{link} no longer leads to this instance", f"run {instance.command('attach')}"
         else:
             yield OK, f"plain codex uses this instance, through {link}", None

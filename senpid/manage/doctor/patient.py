@@ -9,7 +9,7 @@ from senpid.instance.environment import backend_environment
 from senpid.instance.paths import Instance
 from senpid.instance.settings import load_settings
 from senpid.manage import instances
-from senpid.manage.status import status
+from senpid.manage.status import owner, status
 from senpid.service.installed import read_installation
 
 
@@ -20,7 +20,7 @@ class Patient:
         self.instance = instance
         self.settings = load_settings(instance, instances.running_flags(instance))
         self.status = status(instance)
-        self.manager = instances.owner(instance)
+        self.manager = owner(instance)
         self.installation = read_installation(instance)
         self.daemon_environment = self._daemon_environment()
         self.backend_environment = backend_environment(instance, self.settings, self.daemon_environment)

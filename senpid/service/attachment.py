@@ -13,7 +13,7 @@ _SOCKET = Path("app-server-control", "app-server-control.sock")
 
 
 def codex_socket() -> Path:
-    return Path(os.path.abspath(os.environ.get("CODEX_HOME") or Path.home() / ".codex")) / _SOCKET
+    return Path(os.path.abspath(os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex"))) / _SOCKET
 
 
 def _reminder(instance: Instance) -> Path:
@@ -33,41 +33,55 @@ def leads_to(link: Path, instance: Instance) -> bool:
     return False
 
 
-def check_free(instance: Instance) -> None:
+def check_free(link: Path, instance: Instance) -> None:
     """Raises SenpidError unless the path is ours, unused, or a dead server's."""
-    link = codex_socket()
-    if leads_to(link, instance) or not os.path.lexists(link):
-        return
     for sibling in instance.siblings():
-        if leads_to(link, sibling):
+        if sibling.name != instance.name and recorded_link(sibling) == link:
             raise SenpidError(f"codex is attached to instance {sibling.name}", f"run {sibling.command('detach')}")
-    if link.exists() and not link.is_socket():
+    if leads_to(link, instance) or not os.path.exists(link):
+        return
+    if not link.is_socket():
         raise SenpidError(f"{link} is in the way, and is no socket", "move it, and attach again")
     if is_served(UnixAddress(link.resolve())):
         raise SenpidError(f"a server is listening at {link}", "if it is Codex's, run `codex app-server daemon stop`")
 
 
 def attach(instance: Instance) -> Path:
-    check_free(instance)
     link = codex_socket()
+    _make(link, instance)
     if recorded_link(instance) != link:
-        detach(instance)
-        make_private_folder(instance.folder)
+        if recorded_link(instance):
+            detach(instance)
         _reminder(instance).symlink_to(link)
-    if not leads_to(link, instance):
-        make_private_folder(link.parent)
-        link.unlink(missing_ok=True)
-        link.symlink_to(instance.socket)
     return link
 
 
 def detach(instance: Instance) -> Path | None:
-    """The link that was removed, if any. Whatever has replaced ours stays."""
-    link = recorded_link(instance) or codex_socket()
-    is_ours = leads_to(link, instance)
-    if is_ours:
+    """The path that it was attached by, if any."""
+    link = recorded_link(instance)
+    _unmake(link or codex_socket(), instance)
+    _reminder(instance).unlink(missing_ok=True)
+    return link
+
+
+def follow_socket(instance: Instance) -> None:
+    """Keep the link only while the socket exists: Codex refuses to start on one that leads nowhere."""
+    if link := recorded_link(instance):
+        with suppress(SenpidError, OSError):  # `doctor` reports a link that is not ours
+            (_make if instance.socket.exists() else _unmake)(link, instance)
+
+
+def _make(link: Path, instance: Instance) -> None:
+    check_free(link, instance)
+    if not leads_to(link, instance):
+        make_private_folder(link.parent)
+        link.unlink(missing_ok=True)
+        link.symlink_to(instance.socket)
+
+
+def _unmake(link: Path, instance: Instance) -> None:
+    """Whatever has replaced our link stays."""
+    if leads_to(link, instance):
         link.unlink()
         with suppress(OSError):
             link.parent.rmdir()
-    _reminder(instance).unlink(missing_ok=True)
-    return link if is_ours else None

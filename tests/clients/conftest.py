@@ -1,0 +1,12 @@
+import os
+
+import pytest
+
+from tests.support.daemon import SENPID
+
+
+@pytest.fixture
+def senpid(senpid):
+    """With `senpid` on PATH, for the manual's examples."""
+    senpid.env["PATH"] = f"{os.path.dirname(SENPID)}{os.pathsep}{senpid.env['PATH']}"
+    return senpid

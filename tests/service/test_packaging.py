@@ -1,0 +1,86 @@
+"""The wheel, the sdist, completion, and the manual's examples."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.pages import ROOT, examples
+
+SOURCES = ("senpid", "cli", "systemd", "launchd", "pyproject.toml", "README.md", ".gitignore")
+
+
+def run(*argv, **options):
+    done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def checkout(scratch):
+    copy = scratch / "checkout"
+    copy.mkdir()
+    for name in SOURCES:
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, copy / name)
+    return copy
+
+
+def install_and_use(user, requirement):
+    """In a virtualenv that borrows our dependencies, so that no index is needed, but not our checkout."""
+    folder = user.folder / "venv"
+    venv.create(folder, symlinks=True)
+    [packages] = folder.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    offline = ("--no-index", "--no-deps", "--no-build-isolation", "--no-compile", "--ignore-installed")
+    run(folder / "bin/python", "-m", "pip", "install", *offline, requirement, cwd=user.folder)
+    shutil.rmtree(user.folder / "checkout")
+    where = run(
+        folder / "bin/python", "-c", "import senpid, senpid_cli; print(*senpid.__path__, *senpid_cli.__path__)", cwd="/"
+    )
+    assert [Path(path).parent for path in where.split()] == [packages, packages]
+    user.program = [folder / "bin/senpid"]
+    assert user.start()["backend"]["binary"].startswith(str(folder))
+    assert user.json("ask", "say installed")["text"] == "installed"
+    assert user.json("stop")["status"] == "stopped"
+    assert "app-server" in run(folder / "bin/senpid-codex", "--help")
+
+
+def test_the_wheel_built_from_the_sdist_works_outside_the_checkout(user, checkout, scratch):
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", scratch / "dist", checkout, cwd=scratch)
+    [wheel], [sdist] = (list(scratch.glob(f"dist/*{suffix}")) for suffix in (".whl", ".tar.gz"))
+    with zipfile.ZipFile(wheel) as archive:
+        assert {"senpid/py.typed", "senpid_cli/py.typed"} <= set(archive.namelist())
+    with tarfile.open(sdist) as archive:
+        assert {"senpid.service", "local.senpid.plist"} <= {Path(name).name for name in archive.getnames()}
+    install_and_use(user, wheel)
+
+
+def test_it_installs_from_a_git_url(user, checkout):
+    author = ("-c", "user.name=test", "-c", "user.email=test@localhost")
+    for words in (("init",), ("add", "."), (*author, "commit", "-m", "test")):
+        run("git", *words, cwd=checkout)
+    install_and_use(user, f"git+file://{checkout}")
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its bash is too old")
+def test_bash_completes_commands_and_instance_names(user):
+    user.instance.named("work").folder.mkdir(parents=True)
+    [enable] = examples("services.md")["Shell completion"]
+    typed = """
+        tab() { COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); COMPREPLY=(); _senpid_completion senpid; echo $COMPREPLY; }
+        tab senpid service in
+        tab senpid stop -n w
+    """
+    assert user.shell(enable + typed).split() == ["install", "work"]
+
+
+@pytest.mark.parametrize(("page", "folder"), [("services.md", "service"), ("clients.md", "clients")])
+def test_every_example_belongs_to_a_test(page, folder):
+    sources = "".join(path.read_text() for path in (ROOT / "tests" / folder).glob("test_*.py"))
+    assert examples(page) and not [heading for heading in examples(page) if f'["{heading}"]' not in sources]
