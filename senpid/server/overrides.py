@@ -13,11 +13,10 @@ from msgspec.structs import replace
 
 from senpid.agent.settings import ApprovalPolicy, ShellEnvironmentPolicy, WorkspaceWrite
 from senpid.protocol.envelope import Json
+from senpid.protocol.overrides import merged, nested
 from senpid.server.errors import invalid, unsupported
 from senpid.server.params import Name, SandboxMode, Summary, ThreadOverrides
 from senpid.server.settings import PROFILES, PROVIDER, Settings, stated, with_overrides
-
-MAX_DEPTH = 16
 
 # Settings of Codex's interface and hosted tools, and tuning that no right depends on.
 _NOT_APPLICABLE = frozenset(
@@ -64,32 +63,14 @@ class _Config(Struct, forbid_unknown_fields=True):
     mcp_servers: dict[str, Json] = {}
 
 
-def _merge(into: Json, changes: Json, depth: int = 0) -> Json:
-    if depth > MAX_DEPTH:
-        raise invalid(f"config is nested more than {MAX_DEPTH} deep")
-    for key, value in changes.items():
-        if isinstance(value, dict) and isinstance(into.get(key), dict):
-            _merge(into[key], value, depth + 1)
-        else:
-            into[key] = value
-    return into
-
-
-def _nested(config: Json) -> Json:
-    tree: Json = {}
-    for key, value in config.items():
-        first, *rest = key.split(".", MAX_DEPTH)
-        if first not in _NOT_APPLICABLE:
-            for part in reversed(rest):
-                value = {part: value}
-            _merge(tree, {first: value})
-    return tree
+def _applicable(config: Json) -> Json:
+    return {key: value for key, value in nested(config).items() if key not in _NOT_APPLICABLE}
 
 
 def _shell_environment(policy: ShellEnvironmentPolicy, changes: Json) -> ShellEnvironmentPolicy:
     if not changes:
         return policy
-    policy = msgspec.convert(_merge(msgspec.to_builtins(policy), changes), ShellEnvironmentPolicy)
+    policy = msgspec.convert(merged(msgspec.to_builtins(policy), changes), ShellEnvironmentPolicy)
     for name, value in policy.set.items():
         if not name or "=" in name or "\0" in name + value:
             raise invalid(f"config shell_environment_policy.set: {name!r} cannot be put in an environment")
@@ -149,7 +130,7 @@ def for_thread(settings: Settings, params: ThreadOverrides, mcp_servers: Collect
     _check_provider(params.model_provider)
     if params.config:
         try:
-            settings = _with_config(settings, msgspec.convert(_nested(params.config), _Config), mcp_servers)
+            settings = _with_config(settings, msgspec.convert(_applicable(params.config), _Config), mcp_servers)
         except msgspec.ValidationError as error:
             raise unsupported(f"this config: {error}") from None
     if params.sandbox:

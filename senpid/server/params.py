@@ -213,12 +213,14 @@ class TurnStart(Overrides, kw_only=True):
     collaboration_mode: CollaborationMode | None = None
     output_schema: dict[str, Any] | None = None
     tool_output: Any = None
+    additional_context: Any = None
 
 
 class TurnSteer(OfThread):
     expected_turn_id: Name
     input: list[UserInput]
     client_user_message_id: Name | None = None
+    additional_context: Any = None
 
 
 class TurnInterrupt(OfThread):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from senpid.agent import Conversation
 from senpid.agent.history import Entry
 from senpid.protocol.envelope import Json
-from senpid.server import wire
+from senpid.server import git, wire
 from senpid.server.connection import Connection
 from senpid.server.errors import refusal
 from senpid.server.goals import Goal
@@ -138,6 +138,13 @@ class Thread:
         turn.run(work)
         self.watch_idleness()
         return turn
+
+    async def note_git_info(self) -> None:
+        """What a client has set with thread/metadata/update stays."""
+        if self.record.key and git.is_in_repository(self.settings.cwd):
+            info = await asyncio.to_thread(git.describe, self.settings.cwd)
+            self.record.facts = replace(self.record.facts, git_info=self.record.facts.git_info or info)
+            self.outbox.store(threads.save(self.record))
 
     def turn_ended(self, turn: Turn) -> None:
         self.turn = None

@@ -71,6 +71,8 @@ class Turn:
 
     async def _run(self, work: Work) -> None:
         try:
+            if self.row.seq == 1:
+                await self.thread.note_git_info()
             self._conversation = await self.thread.conversation()
             await work(self._conversation, self)
         except (asyncio.CancelledError, TurnCancelled):

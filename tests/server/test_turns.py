@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import pytest
 
@@ -170,3 +171,26 @@ async def test_every_kind_of_input_and_an_output_schema(site, model, peer):
     assert (message["content"], message["clientId"]) == (content, "mine")
     assert image in json.dumps(model.requests[-1])
     assert "Verdict" in json.dumps(model.requests[-1])
+
+
+async def test_context_that_the_model_would_not_get_is_refused(peer):
+    request = {"threadId": await peer.start_thread(), "input": text_input("say a"), "expectedTurnId": "a"}
+    request["additionalContext"] = {"editor": {"kind": "untrusted", "value": "an open file"}}
+    for method in ("turn/start", "turn/steer"):
+        assert "additionalContext" in (await peer.refused(method, request))["message"]
+
+
+@pytest.mark.parametrize(
+    ("origin", "shown"),
+    [
+        ("https://token@host/a.git?key=1", "https://host/a.git"),
+        ("ssh://git@host/a.git", "ssh://git@host/a.git"),
+        ("git@host:a.git", "git@host:a.git"),
+    ],
+)
+async def test_the_first_turn_notes_the_repository_without_credentials(site, peer, origin, shown):
+    for words in (["init", "-q", "-b", "trunk"], ["remote", "add", "origin", origin]):
+        subprocess.run(["git", *words], cwd=site.project, check=True)
+    await peer.turn(await peer.start_thread(), "say a")
+    (listed,) = (await peer.call("thread/list", {}))["data"]
+    assert listed["gitInfo"] == {"sha": None, "branch": "trunk", "originUrl": shown}

@@ -25,10 +25,16 @@ def _when_free(call: Call, thread_id: str, is_free: Callable[[Turn], bool], act:
     return later() if in_the_way() else act(call.app.threads.get(thread_id))
 
 
+def _check_no_context(request: params.TurnStart | params.TurnSteer) -> None:
+    if request.additional_context:
+        raise unsupported("`additionalContext`: put it in `input`")
+
+
 def start(call: Call, request: params.TurnStart) -> Outcome:
     """During a turn this steers it, as in Codex."""
     if request.tool_output is not None:
         raise unsupported("`toolOutput`")
+    _check_no_context(request)
 
     def begin(thread: Thread) -> Json:
         changed = settings.for_turn(thread.settings, request)
@@ -50,6 +56,7 @@ def start(call: Call, request: params.TurnStart) -> Outcome:
 
 
 def steer(call: Call, request: params.TurnSteer) -> Json:
+    _check_no_context(request)
     turn = call.app.threads.get(request.thread_id).turn
     if not request.expected_turn_id:
         raise refusal("expectedTurnId must not be empty")
