@@ -1,0 +1,60 @@
+"""Playing a scenario against Codex and against another target, and judging what differs."""
+
+import asyncio
+import functools
+from dataclasses import dataclass
+
+from tests.parity import races
+from tests.parity.allowlist import ALLOWLIST, CODEX_ONLY, sift
+from tests.parity.compare import compare
+from tests.parity.normalise import Normaliser
+from tests.parity.scenarios import SCENARIOS
+from tests.parity.stage import play
+from tests.parity.targets import BUILTIN, DIRECT, RELAYED, SLEEPING, serve
+
+TARGETS = (RELAYED, SLEEPING, BUILTIN)
+
+
+@dataclass
+class Recording:
+    steps: list
+    sleeps: int
+
+    @property
+    def frames(self):
+        return [frame for step in self.steps for frames in step.received.values() for frame in frames]
+
+
+@dataclass
+class Verdict:
+    recording: Recording
+    differences: list
+    allowed: int = 0
+    unused: tuple = ()
+
+    @property
+    def problems(self):
+        return [*map(str, self.differences), *(f"unused allowlist entry: {entry.field}" for entry in self.unused)]
+
+
+def record(scenario, target, codex, mute=(), settle=True):
+    with serve(target, codex) as server:
+        stage = asyncio.run(play(SCENARIOS[scenario], server, mute))
+    steps = races.settle(stage.steps) if settle and target != BUILTIN else stage.steps
+    return Recording(Normaliser(server.folder).steps(steps), stage.sleeps)
+
+
+@functools.cache
+def reference(scenario, codex, mute=()):
+    return record(scenario, DIRECT, codex, mute)
+
+
+def judge(scenario, target, codex, allowlist=ALLOWLIST):
+    expected = reference(scenario, codex, CODEX_ONLY) if target == BUILTIN else reference(scenario, codex)
+    actual = record(scenario, target, codex)
+    differences = list(compare(expected.steps, actual.steps))
+    if target != BUILTIN:
+        return Verdict(actual, differences)
+    remaining, used = sift(differences, allowlist)
+    unused = tuple(entry for entry in allowlist if entry.seen_in == scenario and entry not in used)
+    return Verdict(actual, remaining, len(differences) - len(remaining), unused)
