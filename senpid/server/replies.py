@@ -7,7 +7,7 @@ from senpid.server.store.history import LAST, History
 
 
 class ThreadReply:
-    """The frame is written turn by turn, so a worker thread can do the bulk of it in short steps.
+    """The frame is written item by item, so a worker thread can do the bulk of it in short steps.
 
     That is why `turns` comes first in it: the rest is only known at the moment of sending.
     """
@@ -17,9 +17,13 @@ class ThreadReply:
         self._separator = b""
 
     def add_turns(self, link: Link, reader: History, first: int = 0, last: int = LAST) -> None:
-        for turn in reader.turns(link, first, last):
-            self._frame += self._separator
-            self._frame += encode(turn)
+        for turn, items in reader.turns(link, first, last):
+            self._frame += self._separator + b'{"items":['
+            for number, item in enumerate(items):
+                self._frame += b"," if number else b""
+                self._frame += encode(item)
+            del turn["items"]
+            self._frame += b"]," + encode(turn | {"itemsView": "full"})[1:]
             self._separator = b","
 
     def finish(self, thread: Json, others: Json) -> bytearray:

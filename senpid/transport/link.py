@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from itertools import takewhile
 from typing import NamedTuple, cast
 
 from senpid.protocol.envelope import Frame
@@ -87,14 +88,15 @@ class Link(asyncio.Protocol):
         self.on_frame, self.on_close = lambda frame: None, lambda: None
         report()
 
-    def _write(self, data: bytes) -> None:
-        size = len(data)
-        if not (self._corked or self._paused or self._queue) and size <= _WRITE_BYTES:
+    def _write(self, data: bytes, rest: memoryview | None = None) -> None:
+        """`rest` is the bulk of a large message that `data` begins. It is not copied until it leaves."""
+        size = len(data) + len(rest or b"")
+        if not (self._corked or self._paused or self._queue or rest) and size <= _WRITE_BYTES:
             # The first message leaves at once; those that follow in this pass of the loop share a write.
             assert self._transport
             self._transport.write(data)
         else:
-            self._queue.append(data)
+            self._queue += (data, rest) if rest else (data,)
             self.backlog += size
             if size > self._largest:
                 self._largest = size
@@ -107,7 +109,7 @@ class Link(asyncio.Protocol):
 
     def _drop_queue(self) -> None:
         # Half of the first message may have left already, and the close frame must not land inside it.
-        started = [self._queue[0]] if isinstance(self._queue[0], memoryview) else []
+        started = list(takewhile(lambda piece: isinstance(piece, memoryview), self._queue))
         self._queue = deque(started)
         self.backlog = sum(map(len, started))
 

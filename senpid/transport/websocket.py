@@ -9,7 +9,7 @@ from pathlib import Path
 from websockets import frames
 from websockets.client import ClientProtocol
 from websockets.http11 import Response
-from websockets.protocol import OPEN, Protocol
+from websockets.protocol import OPEN, SERVER, Protocol
 from websockets.uri import parse_uri
 
 from senpid.protocol.envelope import Frame
@@ -19,6 +19,8 @@ from senpid.transport.link import Link, Peer
 # The library logs each connection, and at debug level each frame.
 QUIET = logging.Logger("websockets", logging.CRITICAL)
 _MAX_REASON_BYTES = 123
+_LARGE_BYTES = 1024 * 1024
+_LARGE_TEXT_HEADER = b"\x81\x7f"  # RFC 6455, 5.2: final, text, unmasked, and a 64-bit length follows
 
 
 class WebSocketLink(Link):
@@ -29,8 +31,12 @@ class WebSocketLink(Link):
 
     def send(self, frame: Frame) -> None:
         if not self.closed and self._protocol.state is OPEN:
-            self._protocol.send_text(frame)
-            self._write_pending()
+            if len(frame) > _LARGE_BYTES and self._protocol.side is SERVER:
+                # The library would copy it behind its header, while every other client waits.
+                self._write(_LARGE_TEXT_HEADER + len(frame).to_bytes(8), memoryview(frame))
+            else:
+                self._protocol.send_text(frame)
+                self._write_pending()
 
     def _write_pending(self) -> None:
         for data in self._protocol.data_to_send():
@@ -59,7 +65,8 @@ class WebSocketLink(Link):
             if not isinstance(event, frames.Frame):
                 self._handshake_received(event)
             elif event.opcode is frames.TEXT and event.fin:
-                self.on_frame(event.data)  # type: ignore[arg-type]  # the parser makes no memoryview
+                data, event.data = event.data, b""  # the parser keeps its last frame until the next one
+                self.on_frame(data)  # type: ignore[arg-type]  # the parser makes no memoryview
             else:
                 self._other_frame_received(event)
         self._write_pending()

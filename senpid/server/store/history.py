@@ -157,15 +157,17 @@ class History(NamedTuple):
         turn = TurnRow(*row)
         if turn.status == RUNNING and turn.seq < self.live_from:
             turn = turn._replace(status="interrupted")
-        if view == "notLoaded":
-            return turn.to_wire()
-        query = _SUMMARY if view == "summary" else f"{_ITEMS} AND turn = ? ORDER BY seq"
-        rows = link.execute(query, (self.thread, turn.seq)).fetchall()
-        return turn.to_wire([self._item(link, row) for row in rows], view)
+        return turn.to_wire(() if view == "notLoaded" else list(self._items(link, turn.seq, view)), view)
 
-    def turns(self, link: Connection, first: int, last: int) -> Iterator[Json]:
+    def _items(self, link: Connection, turn: int, view: ItemsView) -> Iterator[Raw | Json]:
+        query = _SUMMARY if view == "summary" else f"{_ITEMS} AND turn = ? ORDER BY seq"
+        return (self._item(link, row) for row in link.execute(query, (self.thread, turn)))
+
+    def turns(self, link: Connection, first: int, last: int) -> Iterator[tuple[Json, Iterator[Raw | Json]]]:
+        """Each turn without its items, and those one at a time: together they can be very large."""
         rows = link.execute(f"{_TURNS} AND seq BETWEEN ? AND ? ORDER BY seq", (self.thread, first, last))
-        return (self._turn(link, row, "full") for row in rows.fetchall())
+        for row in rows.fetchall():
+            yield self._turn(link, row, "notLoaded"), self._items(link, row[0], "full")
 
     def turns_page(self, link: Connection, window: Window, view: ItemsView) -> Json:
         rows = link.execute(_TURNS + window.clause("thread", "seq"), (self.thread,)).fetchall()
