@@ -12,13 +12,15 @@ FILES_A_FOLDER = 10
 def measure(bench):
     sides = started(bench.rivals())
     few, many = bench.size(8000), bench.size(100_000)
-    repeated, changed, _ = search_among(bench, sides, few)
+    repeated, changed, first, _ = search_among(bench, sides, few)
     repeated = Row(f"`fuzzyFileSearch`, {few:,} files, repeated", repeated, faster(2))
     changed = Row("the same, for a file made just before", changed)
-    yield from (repeated, changed)
-    large_repeated, large_changed, waits = search_among(bench, sides, many)
+    first = Row("the same, with nothing cached", first)
+    yield from (repeated, changed, first)
+    large_repeated, large_changed, large_first, waits = search_among(bench, sides, many)
     yield grown(f"`fuzzyFileSearch`, {many:,} files, repeated", large_repeated, repeated, many / few)
     yield grown("the same, for a file made just before", large_changed, changed, many / few)
+    yield grown("the same, with nothing cached", large_first, first, many / few)
     yield Row("slowest small request during that", waits)
 
 
@@ -51,8 +53,13 @@ def search_among(bench, sides, count):
         check_found(result, file)
         return took
 
+    def forget():
+        """New ignore rules make a cached listing worthless."""
+        (root / ".gitignore").write_text(f"*.{bench.word()}\n")
+        return bench.random.choice(files)
+
     def beside(server, client):
-        file = add_file(bench.random.choice(folders))
+        file = forget()
         with server.connect() as bystander:
             request_id, _ = client.request("fuzzyFileSearch", query(file))
             longest, reply = longest_wait(bystander, client, lambda each: is_reply(each, request_id))
@@ -62,5 +69,6 @@ def search_among(bench, sides, count):
     return (
         bench.sample(30, sides, lambda _, client: find(client, bench.random.choice(files)), seconds=4),
         bench.sample(9, sides, lambda _, client: find(client, add_file(bench.random.choice(folders))), seconds=4),
+        bench.sample(5, sides, lambda _, client: find(client, forget()), warm_up=0, seconds=2),
         bench.sample(5, sides, beside, warm_up=0, seconds=2),
     )
