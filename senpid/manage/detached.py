@@ -18,7 +18,7 @@ from senpid.instance.lock import is_locked
 from senpid.instance.paths import Instance
 from senpid.instance.record import identity, recorded_pid
 from senpid.manage.control import Json, Progress, Refused, Silent, Unreachable, read_outcome
-from senpid.manage.status import PATIENCE_SECONDS, idle_status, reach
+from senpid.manage.status import SLOW_SECONDS, await_answer, idle_status, reach
 
 _EXIT_SECONDS = 60.0
 _QUIET_SECONDS = 2.0  # a wait longer than this is explained
@@ -48,7 +48,7 @@ def start(instance: Instance, flags: Flags, progress: Progress) -> Json:
     """Returns once the backend has answered through the public socket."""
     while True:
         try:
-            reach(instance, "status", patience=PATIENCE_SECONDS)
+            await_answer(instance, progress)
             found = reach(instance, "start", progress, flags=flags)
             if found["status"] != "stopping":
                 return found | {"status": "already-running"}
@@ -97,8 +97,11 @@ def _spawn(instance: Instance, flags: Flags, progress: Progress) -> Json:
 
 def stop(instance: Instance, progress: Progress, *, timeout: float | None, now: bool) -> Json:
     """Returns once the supervisor and all that it started have gone."""
+    if suspended := recorded_pid(instance):
+        with suppress(ProcessLookupError):
+            os.kill(suspended, signal.SIGCONT)  # as after Ctrl-Z, when it could still end its turns properly
     try:
-        pid = reach(instance, "status", patience=PATIENCE_SECONDS)["pid"]
+        pid = await_answer(instance, progress, extra_seconds=0.1 if now else SLOW_SECONDS)["pid"]
         known_as = identity(pid)
         reach(instance, "stop", progress, timeout=timeout, now=now)
     except Unreachable:

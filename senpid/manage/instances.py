@@ -9,7 +9,7 @@ from senpid.instance.flags import Flags, merge_flags
 from senpid.instance.paths import Instance
 from senpid.manage import detached
 from senpid.manage.control import Json, Progress, Unreachable
-from senpid.manage.status import PATIENCE_SECONDS, owner, reach, status
+from senpid.manage.status import await_answer, owner, reach, status
 
 
 def start(instance: Instance, flags: Flags, progress: Progress) -> Json:
@@ -54,7 +54,7 @@ def restart(instance: Instance, flags: Flags, progress: Progress, *, timeout: fl
 def order(instance: Instance, command: str, progress: Progress, **members: object) -> Json:
     """Send a running supervisor a command that may take long, once it is known to answer."""
     try:
-        reach(instance, "status", patience=PATIENCE_SECONDS)
+        await_answer(instance, progress)
     except Unreachable:
         found = status(instance)
         if found["status"] != "running":

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from senpid import __version__
 from senpid.errors import SenpidError
+from senpid.instance.flags import Flags
 from senpid.instance.paths import Instance
 from senpid.manage.control import EXIT_NOT_RUNNING, Json, Progress, Silent, Unreachable, no_progress, send
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 EXIT_UNKNOWN = 4
 PATIENCE_SECONDS = 5.0
+SLOW_SECONDS = 20.0
 _REPAIR_SECONDS = 8.0  # a supervisor puts a deleted socket back sooner than this
 
 
@@ -48,6 +50,26 @@ def reach(
         if time.monotonic() > deadline:
             raise Silent(instance)
         time.sleep(0.01)
+
+
+def await_answer(instance: Instance, progress: Progress, *, extra_seconds: float = SLOW_SECONDS) -> Json:
+    """The status, for a command that must not take a slow supervisor for a hung one. Raises Silent."""
+    try:
+        return reach(instance, "status", patience=PATIENCE_SECONDS)
+    except Silent:
+        progress("waiting for the supervisor, which does not answer")
+        return send(instance, "status", patience=extra_seconds)
+
+
+def join_running(instance: Instance, flags: Flags, progress: Progress) -> Json:
+    """What `start` finds if a supervisor is there. Raises Unreachable if none is, or once it has stopped."""
+    while True:
+        await_answer(instance, progress)
+        found = reach(instance, "start", progress, flags=flags)
+        if found["status"] != "stopping":
+            return found | {"status": "already-running"}
+        progress("waiting for the running instance to stop")
+        time.sleep(0.1)
 
 
 def status(instance: Instance, *, verbose: bool = False) -> Json:

@@ -51,6 +51,7 @@ class Keeper:
         self.children = Children()
         self.relay = Relay(self, settings.kind, RightsFolder(instance.rights_folder))
         self.process: BackendProcess | None = None
+        self.program: str | None = None  # that of the latest backend
         self.failure: SenpidError | None = None  # why the latest backend was lost
         self.retry = False  # a first start that fails is reported, not tried again
         self.closing = False
@@ -58,7 +59,7 @@ class Keeper:
         self._tasks = tasks
         self._loop = asyncio.get_running_loop()
         self._job: asyncio.Task[None] | None = None
-        self._waiters: list[asyncio.Event] = []
+        self._waiters: dict[asyncio.Event, Callable[[], object]] = {}
         self._probe_now = asyncio.Event()
         self._cause = ""
         self._fallback: Settings | None = None  # until a backend has started with the new ones
@@ -94,11 +95,11 @@ class Keeper:
         with suppress(TimeoutError):
             async with asyncio.timeout(None if timeout == float("inf") else timeout):
                 while not condition():
-                    self._waiters.append(news := asyncio.Event())
+                    self._waiters[news := asyncio.Event()] = condition
                     try:
                         await news.wait()
                     finally:
-                        self._waiters.remove(news)
+                        del self._waiters[news]
         return bool(condition())
 
     async def until_changed(self, picture: Callable[[], object], timeout: float | None) -> None:
@@ -164,8 +165,10 @@ class Keeper:
         self.fire(Event.LOST)
 
     def changed(self) -> None:
-        for news in self._waiters:
-            news.set()
+        # This runs for every reply, and a condition costs far less than waking its task.
+        for news, condition in self._waiters.items():
+            if not news.is_set() and condition():
+                news.set()
 
     def report(self, problem: str) -> None:
         log.warning("%s", problem)
@@ -201,6 +204,7 @@ class Keeper:
             self.failure = error if isinstance(error, SenpidError) else SenpidError(describe(error))
             self.fire(Event.LOST)
             return
+        self.program = self.process.program
         self.children.watch(self.process, lambda: self.fire(Event.LOST))
         limit, step = self.settings.start_timeout, "listen on its socket"
         try:

@@ -10,6 +10,7 @@ import sys
 from collections import deque
 from contextlib import suppress
 
+import senpid
 from senpid.errors import ConfigError, describe
 from senpid.instance import tree
 from senpid.instance.backends import BUILTIN
@@ -50,11 +51,11 @@ def find_program(settings: Settings, environment: dict[str, str]) -> str:
     return found
 
 
-def fingerprint(program: str) -> tuple[object, ...]:
-    """Changes when the program is replaced, or a link to it is pointed elsewhere."""
+def _fingerprint(path: str) -> tuple[object, ...]:
+    """Changes when the file is replaced, or a link to it is pointed elsewhere. npm gives all files one mtime."""
     with suppress(OSError):
-        facts = os.stat(program)
-        return facts.st_ino, facts.st_size, facts.st_mtime_ns
+        facts = os.stat(path)
+        return facts.st_ino, facts.st_size, facts.st_ctime_ns
     return ()
 
 
@@ -81,7 +82,8 @@ class BackendProcess:
             environment[SNAPSHOT_VARIABLE] = snapshot_of(settings.config)
         self.mark = environment[tree.MARK_VARIABLE] = tree.new_mark(instance)
         self.program = find_program(settings, environment)
-        self.fingerprint = fingerprint(self.program)
+        self._installed_file = senpid.__file__ if settings.command == BUILTIN.command else self.program
+        self._fingerprint = _fingerprint(self._installed_file)
         self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
         self._secrets = {*secrets_in(environment), token or ""}
         self._partial = b""
@@ -119,6 +121,10 @@ class BackendProcess:
     @property
     def exit_code(self) -> int | None:
         return self._child.returncode
+
+    @property
+    def is_outdated(self) -> bool:
+        return self._fingerprint != _fingerprint(self._installed_file)
 
     def reaped(self, pid: int, exit_code: int) -> None:
         """Take an exit that `reap_children` collected."""

@@ -8,7 +8,7 @@ from senpid import __version__
 from senpid.instance.durations import format_duration
 from senpid.instance.token import token_path
 from senpid.protocol.envelope import Json
-from senpid.supervisor.process import BackendProcess, fingerprint
+from senpid.supervisor.process import BackendProcess
 from senpid.supervisor.relay import work
 from senpid.supervisor.relay.fields import text
 
@@ -44,8 +44,8 @@ def status_of(daemon: "Daemon", *, verbose: bool = False) -> Json:
             "version": hub.greeting.backend_version,
             "restarts": keeper.lifecycle.restarts,
             "memory_bytes": _memory_of(process) if process else 0,
-            "binary": process.program if process else None,
-            "binary_changed": bool(process and process.fingerprint != fingerprint(process.program)),
+            "binary": keeper.program,
+            "binary_changed": bool(process and process.is_outdated),
             "error": keeper.failure.message if keeper.failure else None,
         },
     }

@@ -27,6 +27,7 @@ _EXPECTED = (
 )
 _RESERVED_DESCRIPTORS = 48
 _FAREWELL_SECONDS = 2.0
+_FAREWELL_LIMIT = 20.0
 
 
 class Listeners:
@@ -87,9 +88,13 @@ class Listeners:
         links = list(self._admitted)
         for link in links:
             link.close(GOING_AWAY, reason)
-        deadline = self._loop.time() + _FAREWELL_SECONDS
-        while not all(link.delivered for link in links) and self._loop.time() < deadline:
+        # A client that is behind gets more time for as long as it goes on reading.
+        began = progress_at = self._loop.time()
+        least = sum(link.undelivered for link in links)
+        while least and (now := self._loop.time()) < min(progress_at + _FAREWELL_SECONDS, began + _FAREWELL_LIMIT):
             await asyncio.sleep(0.002)
+            if (left := sum(link.undelivered for link in links)) < least:
+                least, progress_at = left, now
         for link in links:
             link.abort()
 
@@ -181,9 +186,9 @@ class _AcceptedLink(WebSocketLink):
         self._attaching = self._loop.create_task(self._loop.connect_accepted_socket(lambda: self, sock))
 
     @property
-    def delivered(self) -> bool:
-        """Whether the kernel has all that we sent."""
-        return not (self.backlog or (self._transport and self._transport.get_write_buffer_size()))
+    def undelivered(self) -> int:
+        """Bytes that the kernel does not have yet."""
+        return self.backlog + (self._transport.get_write_buffer_size() if self._transport else 0)
 
     def data_received(self, data: bytes) -> None:
         if self._head is None or self.closed:

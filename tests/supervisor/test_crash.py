@@ -93,6 +93,23 @@ async def test_an_approval_is_withdrawn_and_a_late_answer_approves_nothing(daemo
         assert not marker.exists()
 
 
+async def test_a_goal_goes_on_after_a_crash_and_its_turns_are_whole(daemon, model):
+    async with daemon.peer() as peer:
+        thread = await peer.start_thread(cwd=str(daemon.project), sandbox="workspace-write")
+        cut = await peer.start_turn(thread, "hold it")
+        await peer.event("item/agentMessage/delta")
+        await peer.call("thread/goal/set", {"threadId": thread, "objective": "go on"})
+        since = len(peer.frames)
+        daemon.kill_backend()
+        assert (await peer.ending(cut))["status"] == "failed"
+        next_turn = (await peer.event("turn/started", since))["params"]["turn"]["id"]
+        await peer.call("thread/goal/clear", {"threadId": thread})
+        model.release("it")
+        await peer.ending(next_turn)
+        assert ids(peer.events("turn/started"), "turn").count(next_turn) == 1
+        assert (await peer.call("thread/resume", {"threadId": thread}))["sandbox"]["type"] == "workspaceWrite"
+
+
 async def test_each_request_in_flight_gets_one_error_and_is_not_sent_again(senpid):
     senpid.start_stand_in()
     async with senpid.peer() as peer:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import uuid
 
 import pytest
 
@@ -163,6 +164,26 @@ async def test_a_profile_that_was_widened_meanwhile_fails_the_request(senpid, mo
                 await peer.call("thread/resume", {"threadId": thread})
         await peer.call("thread/resume", {"threadId": thread, "permissions": "tight"})
         assert await peer.turn(thread, "recall") == "say one"
+
+
+async def test_a_resume_by_path_cannot_get_around_the_record(codex_daemon):
+    async with codex_daemon.peer() as peer:
+        started = (await peer.call("thread/start", {"cwd": str(codex_daemon.project), **WORKSPACE}))["thread"]
+        await peer.turn(started["id"], "say one")
+    codex_daemon.run("restart")
+    async with codex_daemon.peer() as peer:
+        with pytest.raises(RpcError, match="give that as threadId"):
+            await peer.call("thread/resume", {"threadId": str(uuid.uuid4()), "path": started["path"]})
+        await peer.call("thread/resume", {"threadId": started["id"]})
+        assert not await can_write(peer, started["id"], codex_daemon.folder / "outside")
+
+
+async def test_a_resume_that_wakes_the_backend_can_narrow_a_thread(codex_daemon):
+    thread = codex_daemon.json("ask", "say one")["thread"]
+    async with codex_daemon.peer() as peer:
+        await codex_daemon.arun("sleep")
+        reply = await peer.call("thread/resume", {"threadId": thread, "sandbox": "read-only"})
+        assert reply["sandbox"]["type"] == "readOnly"
 
 
 async def test_a_deleted_thread_takes_its_record_along(codex_daemon):

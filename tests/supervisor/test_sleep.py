@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import sys
 
 import psutil
 import pytest
 
 from senpid.client import RpcError
+from tests.support import mcp_server
 from tests.support.peer import Peer
 from tests.support.waiting import until
 
@@ -189,6 +191,47 @@ async def test_a_spawned_process_and_a_watch_keep_it_awake_and_end_or_resume_aft
         await peer.event("fs/changed", watchId="w")
         await peer.call("fs/unwatch", {"watchId": "w"})
         await codex_daemon.arun("sleep")
+
+
+@pytest.mark.parametrize("kind", ["codex", "builtin"])
+async def test_mcp_servers_stop_with_the_backend_and_come_back_unannounced(senpid, model, kind):
+    server = f'[mcp_servers.tools]\ncommand = "{sys.executable}"\nargs = ["{mcp_server.__file__}"]\nrequired = true\n'
+    senpid.use(kind, model, server)
+    if kind == "builtin":
+        senpid.configure(senpid.instance.config_file.read_text() + server)
+    senpid.start()
+    call = "call mcp__tools.pid {}" if kind == "codex" else "call mcp__tools__pid {}"
+
+    async def server_pid():
+        await peer.turn(thread, call)
+        item = [event["item"] for event in peer.events("item/completed") if event["item"]["type"] == "mcpToolCall"][-1]
+        return int(item["result"]["content"][0]["text"])
+
+    async with senpid.peer() as peer:
+        thread = await peer.start_thread()
+        first = await server_pid()
+        await senpid.arun("sleep")
+        assert not psutil.pid_exists(first)
+        since = len(peer.frames)
+        assert await server_pid() != first and peer.events("mcpServer/startupStatus/updated", since) == []
+
+
+async def test_a_thread_that_another_codex_took_fails_with_the_cause_until_it_is_free(codex_daemon):
+    async with codex_daemon.peer() as peer, codex_daemon.peer() as silent:
+        thread = await peer.start_thread()
+        await peer.turn(thread, "say one")
+        await silent.call("thread/resume", {"threadId": thread})
+        await codex_daemon.arun("sleep")
+        await codex_daemon.arun("start", "-n", "rival", "--backend", "codex")
+        async with Peer(f"unix://{codex_daemon.instance.named('rival').socket}") as rival:
+            await rival.call("thread/resume", {"threadId": thread})
+            with pytest.raises(RpcError, match="already has an active writer"):
+                await peer.start_turn(thread, "say two")
+        await codex_daemon.arun("stop", "-n", "rival")
+        await peer.call("thread/resume", {"threadId": thread})
+        turn = await peer.start_turn(thread, "recall")
+        await silent.ending(turn)
+        assert silent.answer_of(turn) == "say one"
 
 
 async def test_a_sub_agent_is_still_there_after_a_sleep(codex_daemon):

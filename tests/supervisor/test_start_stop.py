@@ -103,6 +103,17 @@ def test_a_frozen_supervisor_is_unknown_and_can_be_stopped(senpid):
     wait_until(lambda: not senpid.processes())
 
 
+def test_a_supervisor_that_is_stuck_is_killed_by_stop_now(senpid):
+    stuck = (
+        "import signal; from senpid.instance import Instance; from senpid.supervisor.premises import Premises; "
+        "held = Premises(Instance.locate(), {}).__enter__(); print(flush=True); signal.pause()"
+    )
+    with subprocess.Popen([sys.executable, "-c", stuck], env=senpid.env, stdout=subprocess.PIPE) as supervisor:
+        supervisor.stdout.readline()
+        assert "killing pid" in senpid.run("stop", "--now").stderr
+        assert supervisor.wait() == -signal.SIGKILL
+
+
 def test_the_same_daemon_is_found_from_any_environment(senpid, scratch):
     xdg = {"SENPID_HOME": ""}
     try:

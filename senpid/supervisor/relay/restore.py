@@ -134,13 +134,13 @@ async def rejoin(hub: Hub, session: Session, upstream: Upstream) -> None:
         if session.said_initialized:
             upstream.send(monitoring.INITIALIZED)
         threads = [thread for thread in hub.book if thread.id in session.subscriptions and not thread.fault]
-        await together(_subscribe(hub, session, upstream, thread) for thread in threads)
+        await together(subscribe(hub, session, upstream, thread) for thread in threads)
         for (method, _), params in list(session.holds.open.items()):
             if STARTED_BY[method].repeatable and await upstream.try_ask(method, params) is None:
                 session.holds.cancel(method, params)
 
 
-async def _subscribe(hub: Hub, session: Session, upstream: Upstream, thread: Thread) -> None:
+async def subscribe(hub: Hub, session: Session, upstream: Upstream, thread: Thread) -> None:
     session.restarted_mcp[thread.id] = set()
     try:
         reply = await upstream.ask("thread/resume", _bare_resume(thread.id))
@@ -150,6 +150,10 @@ async def _subscribe(hub: Hub, session: Session, upstream: Upstream, thread: Thr
     status = table(reply, "thread", "status")
     if status.get("type") == "active":  # a goal or queued input has started a turn already
         session.notify("thread/status/changed", {"threadId": thread.id, "status": status})
-        session.turns.open(thread.id, JOINED)
+        for running in await monitoring.latest_turns(hub.monitor or upstream, thread.id, 1, "notLoaded"):
+            turn = session.turns.open(thread.id, text(running, "id")) if running.get("status") == "inProgress" else None
+            if turn and not turn.announced:
+                turn.announced = turn.announced_by_relay = True
+                session.notify("turn/started", {"threadId": thread.id, "turn": running})
     # Requests about one thread are served in order, so this reply follows the resume's notifications.
     await upstream.try_ask("thread/goal/get", {"threadId": thread.id})

@@ -72,10 +72,10 @@ class Relay:
         self._cut_reason = ""
         sessions = [session for session in hub.sessions if session.hello is not None]
         await together(restore.rejoin(hub, session, self._dial(session)) for session in sessions)
-        # One client's resume echoes to the others, so the replay ends for all of them together.
-        await together(monitoring.flush(session) for session in sessions)
-        for thread in hub.book:
-            hub.in_background(monitor.try_ask("thread/unsubscribe", {"threadId": thread.id}))
+        # One client's resume echoes to the others, so the replay ends for all of them together. And a
+        # thread that the monitor still held would ignore the overrides in a client's resume.
+        leaving = [monitor.try_ask("thread/unsubscribe", {"threadId": thread.id}) for thread in hub.book]
+        await together([*leaving, *(monitoring.flush(session) for session in sessions)])
         if not monitor.open:
             raise BackendGone
         for session in sessions:
@@ -328,6 +328,8 @@ class Relay:
         method = message.method or ""
         if method in _FOLLOWED:
             thread_id = session.turns.follow(method, message.params)
+            if thread_id is None:
+                return
             if method == "turn/started" and thread_id:
                 session.subscriptions.add(thread_id)  # to a sub-agent it is subscribed unasked
                 self.hub.book.note(thread_id).turn_expected_until = 0.0

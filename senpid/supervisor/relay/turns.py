@@ -41,6 +41,7 @@ class OpenTurn:
     thread_id: str
     id: str
     announced: bool = False  # by `turn/started`
+    announced_by_relay: bool = False
     items: dict[str, _OpenItem] = field(default_factory=dict)
 
     def item_endings(self, stored: Json, now_ms: int) -> Iterator[Json]:
@@ -99,8 +100,8 @@ class OpenTurns:
             for item_id in turn.items:
                 self._items.pop(item_id, None)
 
-    def follow(self, method: str, params: Raw) -> str:
-        """Take note of a turn or item notification, and return its thread's id."""
+    def follow(self, method: str, params: Raw) -> str | None:
+        """Take note of a turn or item notification, and return its thread's id; None if it was told already."""
         try:
             progress = _decode_progress(params)
         except UNREADABLE:
@@ -113,6 +114,8 @@ class OpenTurns:
             self.close(thread_id, progress.turn.id)
         elif progress.turn:
             if turn := self.open(thread_id, progress.turn.id):
+                if turn.announced_by_relay:
+                    return None
                 turn.announced = True
         elif progress.item and method == "item/started":
             if turn := self.open(thread_id, progress.turn_id):

@@ -1,0 +1,156 @@
+"""A client's `thread/start`, `thread/fork` and `thread/resume`: they subscribe it, and settle the thread's rights."""
+
+from msgspec import Raw
+
+from senpid.protocol import envelope
+from senpid.protocol.envelope import Envelope, Frame, Json
+from senpid.protocol.errors import INTERNAL_ERROR, RpcError
+from senpid.supervisor.relay import restore
+from senpid.supervisor.relay.fields import skim, table, text
+from senpid.supervisor.relay.hub import Hub
+from senpid.supervisor.relay.rights import Rights, UnreadableRights, states_overrides, states_sandbox
+from senpid.supervisor.relay.session import Session
+from senpid.supervisor.relay.threads import Thread
+from senpid.supervisor.relay.turns import JOINED
+from senpid.supervisor.relay.upstream import BackendGone, Call
+
+_UNLOAD_MARGIN_SECONDS = 5.0
+_WENT_AWAY = "the backend went away before it answered"
+_CHOOSE_ANEW = "State the sandbox and approval policy in thread/resume to choose them anew."
+
+
+def _result_of(reply: Envelope) -> Json:
+    return {} if reply.failed else skim(reply.result, "turns", "initialTurnsPage")
+
+
+def _joined(hub: Hub, session: Session, result: Json, rights: Rights) -> Thread | None:
+    """Note the subscription and the rights in a reply."""
+    description = table(result, "thread")
+    if not text(description, "id"):
+        return None
+    thread = hub.book.describe(description)
+    thread.adopted, thread.used_at = True, hub.outside.now()
+    if not thread.loaded:
+        thread.status = {"type": "idle"}
+    if hub.kind.forgets_rights:
+        hub.book.set_rights(thread, rights.reported(result))
+    if thread.fault:
+        thread.fault = ""
+        for other in hub.subscribers(thread.id):
+            if other is not session and other.upstream:
+                hub.in_background(restore.subscribe(hub, other, other.upstream, thread), thread)
+    session.subscriptions.add(thread.id)
+    if text(description, "status", "type") == "active":
+        session.turns.open(thread.id, JOINED)
+    return thread
+
+
+def start_or_fork(hub: Hub, session: Session, call: Call) -> Json | None:
+    params, is_start = call.params, call.method == "thread/start"
+
+    def on_reply(call: Call, reply: Envelope, frame: Frame) -> None:
+        thread = _joined(hub, session, _result_of(reply), Rights().yielding_to(params))
+        if thread and is_start and hub.kind.stores_threads_late and not thread.ephemeral:
+            hub.in_background(_store_then_reply(hub, session, call, thread, frame), thread)
+        else:
+            session.wire.send(frame)
+
+    call.on_reply = on_reply
+    if is_start and params.get("cwd") is None and (cwd := session.peer_cwd()):
+        return params | {"cwd": cwd}
+    return None
+
+
+async def _store_then_reply(hub: Hub, session: Session, call: Call, thread: Thread, frame: Frame) -> None:
+    """An item that the model never sees makes Codex store a thread now, and not at its first turn."""
+    upstream, monitor = session.upstream, hub.monitor
+    assert upstream and monitor
+    thread.untouched = True
+    upstream.pause()
+    try:
+        await monitor.try_ask("thread/inject_items", {"threadId": thread.id, "items": [{"type": "other"}]})
+        session.wire.send(frame)
+    except BackendGone:
+        session.unsubscribe(thread.id)
+        hub.book.forget(thread.id)
+        session.refuse(call.id, RpcError(INTERNAL_ERROR, _WENT_AWAY))
+    upstream.resume()
+
+
+def resume(hub: Hub, session: Session, call: Call) -> Json | None:
+    attempt = _Resume(hub, session, call)
+    call.on_reply = attempt.on_reply
+    if attempt.recorded and attempt.may_reload:
+        return attempt.recorded.resume_params(call.params, experimental=session.experimental)
+    return None
+
+
+class _Resume:
+    """States the recorded rights wherever the client states none, and checks the reply against them."""
+
+    def __init__(self, hub: Hub, session: Session, call: Call) -> None:
+        self._hub, self._session, self._call = hub, session, call
+        self.recorded = self._look_up(call.thread_id)
+        stays_loaded = self._stays_loaded(hub.book.get(call.thread_id))
+        self.may_reload = states_overrides(call.params) or not stays_loaded
+        self._wanted = (self.recorded or Rights()).yielding_to(call.params)
+        self._in_force = self.recorded if self.recorded and stays_loaded else self._wanted
+
+    def _look_up(self, thread_id: str) -> Rights | None:
+        try:
+            return self._hub.book.rights_of(thread_id) if thread_id and self._hub.kind.forgets_rights else None
+        except UnreadableRights as error:
+            if states_sandbox(self._call.params):
+                return None
+            message = f"senpid cannot confirm the rights of thread {thread_id}: {error}. {_CHOOSE_ANEW}"
+            raise RpcError(INTERNAL_ERROR, message) from None
+
+    def _stays_loaded(self, thread: Thread | None) -> bool:
+        """Codex keeps a loaded thread as it is, unless it is idle, unwatched, and given overrides."""
+        if thread is None or not thread.loaded or thread.fault:
+            return False
+        if thread.active or self._hub.subscribers(thread.id):
+            return True
+        return not (states_overrides(self._call.params) or self._hub.is_abandoned(thread, _UNLOAD_MARGIN_SECONDS))
+
+    def on_reply(self, call: Call, reply: Envelope, frame: Frame) -> None:
+        result = _result_of(reply)
+        thread_id = text(result, "thread", "id")
+        if thread_id and self._is_in_doubt(thread_id, result):
+            thread = self._hub.book.note(thread_id)
+            thread.adopted = True
+            self._hub.in_background(self._correct_then_reply(thread, reply, frame, result), thread)
+        else:
+            _joined(self._hub, self._session, result, self._in_force)
+            self._session.wire.send(frame)
+
+    def _is_in_doubt(self, thread_id: str, result: Json) -> bool:
+        if thread_id != self._call.thread_id:  # resumed by its path, so its record was not applied
+            try:
+                return self._look_up(thread_id) is not None
+            except RpcError:
+                return True
+        differs = self._wanted.corrections(result) or self._wanted.exceeded_by(result)
+        return bool(self.recorded and self.may_reload and differs)
+
+    async def _correct_then_reply(self, thread: Thread, reply: Envelope, frame: Frame, result: Json) -> None:
+        hub, session, request_id = self._hub, self._session, self._call.id
+        upstream, monitor = session.upstream, hub.monitor
+        assert upstream and monitor
+        try:
+            if thread.id != self._call.thread_id:
+                raise RpcError(INTERNAL_ERROR, "its rights are known by its id, so give that as threadId")
+            settings = await restore.confirm(hub, monitor, thread, self._wanted, result)
+        except BackendGone:
+            session.refuse(request_id, RpcError(INTERNAL_ERROR, _WENT_AWAY))
+        except RpcError as error:
+            restore.mark_faulty(hub, thread, error.message)
+            session.refuse(request_id, RpcError(INTERNAL_ERROR, f"{thread.fault}. {_CHOOSE_ANEW}"))
+            await upstream.try_ask("thread/unsubscribe", {"threadId": thread.id})
+        else:
+            corrected = {key: value for key, value in settings.items() if key in result and "Cursor" not in key}
+            _joined(hub, session, result | corrected, self._in_force)
+            description = envelope.raw_members(reply.result)["thread"]
+            environments = table(settings, "thread").get("environments")
+            corrected["thread"] = Raw(envelope.amended(description, environments=environments))
+            session.wire.send(envelope.amended(frame, result=Raw(envelope.amended(reply.result, **corrected))))
