@@ -1,14 +1,16 @@
 """`python -m senpid.server`: `senpid app-server` without the CLI's imports, for a quick start."""
 
 import argparse
+import gc
 import sys
-
-from senpid.errors import SenpidError
-from senpid.instance import Instance
-from senpid.server.main import STDIO, run
 
 
 def main() -> int:
+    gc.disable()  # imports leave no garbage, and looking for it takes a tenth of the start; `run` ends this
+    from senpid.errors import SenpidError
+    from senpid.instance import Instance
+    from senpid.server.main import STDIO, run
+
     parser = argparse.ArgumentParser(prog="python -m senpid.server", description="The built-in app-server.")
     parser.add_argument("--listen", default=STDIO, metavar="URL", help="stdio://, unix://[PATH] or ws://IP:PORT")
     parser.add_argument("--ws-auth", metavar="FILE|off", help="the token file for ws://")

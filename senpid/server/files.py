@@ -35,10 +35,8 @@ class FileSearch:
         self._closed = True
 
     def _listing(self, root: str) -> tuple[Listing, frizbee.Haystacks]:
-        listing, haystacks = self._listings.pop(root, None) or (
-            Listing(root, lambda: self._closed),
-            frizbee.Haystacks(),
-        )
+        cached = self._listings.pop(root, None)
+        listing, haystacks = cached or (Listing(root, lambda: self._closed), frizbee.Haystacks())
         if listing.refresh():
             haystacks = frizbee.Haystacks(listing.paths)
         self._listings[root] = listing, haystacks

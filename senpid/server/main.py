@@ -76,7 +76,7 @@ async def _serve(app: App, instance: Instance, listen: str, ws_auth: str | None)
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(WORKERS))
     sys.setswitchinterval(0.001)  # how long a busy worker can keep the event loop waiting
-    gc.freeze()
+    loop.call_soon(_start_collecting)  # once the transport is imported too
     stop = asyncio.Event()
     with handling_signals(lambda _: stop.set()):
         if listen == STDIO:
@@ -84,6 +84,11 @@ async def _serve(app: App, instance: Instance, listen: str, ws_auth: str | None)
         else:
             await _serve_socket(app, stop, instance, listen, ws_auth)
         await app.close()
+
+
+def _start_collecting() -> None:
+    gc.freeze()
+    gc.enable()
 
 
 async def _serve_stdio(app: App, stop: asyncio.Event) -> None:

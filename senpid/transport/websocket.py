@@ -65,8 +65,8 @@ class WebSocketLink(Link):
             if not isinstance(event, frames.Frame):
                 self._handshake_received(event)
             elif event.opcode is frames.TEXT and event.fin:
-                data, event.data = event.data, b""  # the parser keeps its last frame until the next one
-                self.on_frame(data)  # type: ignore[arg-type]  # the parser makes no memoryview
+                text, event.data = event.data, b""  # the parser keeps its last frame until the next one
+                self.on_frame(text)  # type: ignore[arg-type]  # the parser makes no memoryview
             else:
                 self._other_frame_received(event)
         self._write_pending()
