@@ -19,21 +19,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from tests.bench import chart, report, servers
+from tests.bench.groups import GROUPS
 from tests.bench.harness import Bench
 
-GROUPS = (
-    "turns",
-    "streams",
-    "threads",
-    "history",
-    "replies",
-    "files",
-    "relay",
-    "lifecycle",
-    "sleep",
-    "interfaces",
-    "commands",
-)
 ROOT = Path(__file__).parents[2]
 GROUP_SECONDS = 600
 TABLES = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.S)

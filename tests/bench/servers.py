@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shlex
 import signal
 import subprocess
@@ -55,7 +54,7 @@ class Server:
             try:
                 return self._clients.enter_context(SocketClient(url or self.url, token)).initialize()
             except (OSError, Wrong):
-                check(now() < deadline, f"not within {patience:g} s")
+                check(now() < deadline, f"not in {patience:g} s")
                 time.sleep(0.001)
 
     def pipe(self, *command):
@@ -84,8 +83,9 @@ class Server:
         return thread
 
     def backend(self):
-        word = "app-server" if self.kind == "codex" else "senpid.server"
-        return next(each for each in self.site.processes() if {word, "--listen"} <= set(each.cmdline()))
+        """The app-server's process."""
+        words = {"app-server" if self.kind == "codex" else "senpid.server", "--listen"}
+        return next(filter(None, self._of_each_process(lambda process: words <= set(process.cmdline()) and process)))
 
     def recover(self, client, patience):
         """Milliseconds from SIGKILL until a request is answered again, on a new connection."""
@@ -96,15 +96,21 @@ class Server:
         self.connect(patience=patience).call("thread/list", {"limit": 1})
         return now() - began
 
+    def _of_each_process(self, read):
+        """A process may end while it is being looked at."""
+        for process in self.site.processes():
+            with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+                yield read(process)
+
     def memory(self):
-        return sum(process.memory_full_info().pss for process in self.site.processes()) / MIB
+        return sum(self._of_each_process(lambda process: process.memory_full_info().pss)) / MIB
 
     def peak_memory(self):
-        return sum(_status(f"/proc/{process.pid}", "VmHWM") for process in self.site.processes()) / 1024
+        return sum(self._of_each_process(lambda process: _status(process.pid, "VmHWM"))) / 1024
 
     def context_switches(self):
-        threads = [task for process in self.site.processes() for task in Path(f"/proc/{process.pid}/task").iterdir()]
-        return {task: _status(task, "voluntary_ctxt_switches") for task in threads}
+        tasks = [task.id for tasks in self._of_each_process(psutil.Process.threads) for task in tasks]
+        return {task: _status(task, "voluntary_ctxt_switches") for task in tasks}
 
     def close(self):
         self.disconnect()
@@ -116,9 +122,9 @@ class Server:
             child.wait()
 
 
-def _status(folder, key):
+def _status(task, key):
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        for line in Path(folder, "status").read_text().splitlines():
+        for line in Path(f"/proc/{task}/status").read_text().splitlines():
             if line.startswith(key):
                 return int(line.split()[1])
     return 0
@@ -238,6 +244,3 @@ class Pm2(Managed):
 
     def status(self):
         return self.run("pm2", "status", expect="online")
-
-    def backend(self):
-        return next(each for each in self.site.processes() if os.path.samefile(each.exe(), CODEX))

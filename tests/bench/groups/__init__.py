@@ -1,1 +1,15 @@
-"""Each module measures one group of rows: `measure(bench)` yields them."""
+"""Each module is one group of rows: its docstring is the title, and `measure(bench)` yields them."""
+
+GROUPS = (
+    "turns",
+    "streams",
+    "threads",
+    "history",
+    "replies",
+    "files",
+    "relay",
+    "lifecycle",
+    "sleep",
+    "interfaces",
+    "commands",
+)

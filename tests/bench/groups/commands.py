@@ -17,6 +17,9 @@ PLAIN = {
     "threads": "hello",
     "call thread/list": "hello",
     "ask say pong": "pong",
+    "service show --manager systemd": "ExecStart",
+    "completion bash": "senpid",
+    "doctor": "",
     "reload": "",
     "restart": "",
 }
@@ -28,7 +31,7 @@ def measure(bench):
     thread = server.used_thread(client)
 
     def row(name, job):
-        return Row(f"`senpid {name}`", bench.sample(7, {SENPID: ()}, job))
+        return Row(f"`senpid {name}`", bench.sample(5, {SENPID: ()}, job))
 
     def interrupt():
         client.start_turn(thread, "hold forever")
@@ -39,13 +42,19 @@ def measure(bench):
         return took
 
     def change_state(before, command, state):
-        server.senpid(before)
-        took = server.senpid(command)
+        took = after(before, command)
         check(server.site.state() == state, f"the backend is not {state}")
         return took
 
+    def after(before, *words):
+        server.senpid(before)
+        return server.senpid(*words)
+
     yield row("interrupt", interrupt)
+    yield row("attach", lambda: after("detach", "attach"))
+    yield row("detach", lambda: after("attach", "detach"))
     yield row("sleep", lambda: change_state("wake", "sleep", "sleeping"))
     yield row("wake", lambda: change_state("sleep", "wake", "running"))
     for words, expect in PLAIN.items():
         yield row(words, lambda words=words, expect=expect: server.senpid(*words.split(), expect=expect))
+    yield row("remove --purge", lambda: after("start", "remove", "--purge", "--yes"))

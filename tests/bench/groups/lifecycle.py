@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.bench.client import Wrong, check, now
+from tests.bench.client import now
 from tests.bench.rows import SENPID, Row, Target, column
 from tests.bench.servers import Bare, Supervised
 
@@ -59,11 +59,7 @@ def measure(bench):
         if isinstance(server, Supervised):  # a second crash in a row would be held back on purpose
             server.stop()
             server.start()
-        try:
-            return server.recover(server.connect(), RECOVERY_SECONDS)
-        except Wrong as failure:
-            check(isinstance(server, Supervised), f"none in {RECOVERY_SECONDS} s")
-            raise failure
+        return server.recover(server.connect(), RECOVERY_SECONDS)
 
     builtin = servers.pop(BUILTIN)
     for kind, name, sides in (("codex", "Codex", servers), ("builtin", "built-in", {SENPID: builtin})):

@@ -1,11 +1,13 @@
 """Idle, sleep and wake"""
 
+import socket
 import time
 
 from tests.bench import jobs
-from tests.bench.client import check, now
+from tests.bench.client import PATIENCE_SECONDS, check, now
 from tests.bench.rows import CODEX, SENPID, Row, Target
 from tests.bench.servers import Bare, Supervised
+from tests.support.daemon import SENPID as COMMAND
 
 OWN_START = "the backend's own start and resume"
 IDLE_SECONDS = 20
@@ -13,6 +15,7 @@ IDLE_SECONDS = 20
 
 def measure(bench):
     yield from idle(bench)
+    yield socket_activated(bench)
     for kind, name in (("codex", "Codex"), ("builtin", "built-in")):
         yield from wake(bench, kind, name)
 
@@ -52,6 +55,22 @@ def idle(bench):
     yield Row(f"wake-ups in {seconds:g} idle seconds", wake_ups, Target(10), "")
     for server in servers.values():
         server.close()
+
+
+def socket_activated(bench):
+    """The benchmark holds the socket and hands it over, as systemd does."""
+    server = bench.server(Supervised, "codex")
+    server.site.instance.socket_folder.mkdir(0o700, parents=True)
+    listener = bench.cleanup.enter_context(
+        socket.create_server(str(server.site.instance.socket), family=socket.AF_UNIX)
+    )
+    hand_over = 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null'
+    supervisor = server.spawn("sh", "-c", hand_over, "sh", COMMAND, "start", "--foreground", stdin=listener)
+    server.used_thread(server.connect())
+    server.senpid("sleep")
+    server.disconnect()
+    check(supervisor.wait(PATIENCE_SECONDS) == 0, "the supervisor failed")
+    return Row("memory with socket activation and no client", {SENPID: [server.memory()]}, Target(0), "MiB")
 
 
 def wake(bench, kind, name):

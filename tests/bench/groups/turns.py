@@ -3,7 +3,7 @@
 from tests.bench import jobs
 from tests.bench.client import TURN_ENDED, check, read_until
 from tests.bench.harness import started
-from tests.bench.rows import CODEX, SENPID, Row, Target, faster, grown
+from tests.bench.rows import CODEX, Row, Target, faster, grown
 
 
 def measure(bench):
@@ -38,7 +38,7 @@ def measure(bench):
     def start_thread(server, client):
         took, result = client.timed("thread/start", server.thread_params())
         check(result["thread"]["cwd"] == str(server.project), "the thread has the wrong folder")
-        sides[SENPID][1].ping(), sides[CODEX][1].ping()  # both have settled before the next sample
+        client.ping()  # what it does after the reply must not fall into the other side's sample
         return took
 
     yield Row("`thread/start`", bench.sample(60, sides, start_thread), faster(3))
