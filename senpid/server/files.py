@@ -13,6 +13,8 @@ from senpid.server.listing import Listing
 MAX_RESULTS = 50
 MAX_CACHED_ROOTS = 8
 
+_PATHS_A_STEP = 4096  # the event loop cannot run during a step
+
 
 def _character_indices(path: str, byte_offsets: Sequence[int]) -> list[int]:
     encoded = path.encode()
@@ -38,7 +40,9 @@ class FileSearch:
         cached = self._listings.pop(root, None)
         listing, haystacks = cached or (Listing(root, lambda: self._closed), frizbee.Haystacks())
         if listing.refresh():
-            haystacks = frizbee.Haystacks(listing.paths)
+            haystacks.clear()
+            for start in range(0, len(listing.paths), _PATHS_A_STEP):
+                haystacks.extend(listing.paths[start : start + _PATHS_A_STEP])
         self._listings[root] = listing, haystacks
         if len(self._listings) > MAX_CACHED_ROOTS:
             del self._listings[next(iter(self._listings))]
