@@ -113,6 +113,19 @@ class Client:
         reply = self.reply(request_id)
         return reply["at"] - began, reply["result"]
 
+    def timed_large(self, method, params, size):
+        """The same for a reply of a little over `size` bytes, read into memory that was touched beforehand."""
+        space, filled = memoryview(bytearray(size + size // 8 + _READ_BYTES)), 0
+        request_id, began = self.request(method, params)
+        at = began
+        while self._poll.poll(PATIENCE_SECONDS * 1000 if filled < size else 50):
+            count = os.readv(self.fileno(), [space[filled:]])
+            check(count, "the server closed the connection")
+            at, filled = now(), filled + count
+        self._chunks.append((at, space[:filled]))
+        reply = self.reply(request_id)
+        return reply["at"] - began, reply["result"]
+
     def call(self, method, params):
         return self.timed(method, params)[1]
 

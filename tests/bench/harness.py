@@ -43,7 +43,7 @@ class Bench:
     def sample(self, count, sides, measure, *, warm_up=1, seconds=15):
         """Call `measure(*arguments)` for each of `sides` in turn, in a new order each round.
 
-        A side that has used up its `seconds` sits out the remaining rounds. A wrong answer from a peer
+        A peer that has used up its `seconds` sits out the remaining rounds. A wrong answer from a peer
         becomes its result; any other ends the benchmark.
         """
         jobs = {side: partial(measure, *arguments) for side, arguments in sides.items()}
@@ -63,7 +63,7 @@ class Bench:
                 if number >= 0:
                     samples[side].append(value)
                     spent[side] += now() - began
-                    if spent[side] > seconds * 1000:
+                    if side in PEERS and spent[side] > seconds * 1000:
                         del jobs[side]
         return samples
 

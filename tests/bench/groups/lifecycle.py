@@ -38,7 +38,7 @@ def measure(bench):
         server.status()
         return took, server.stop()
 
-    cycles = beside(11, start_and_stop, SUPERVISOR_IMPORTS, seconds=8)
+    cycles = beside(11, start_and_stop, SUPERVISOR_IMPORTS, seconds=5)
     for server in servers.values():
         server.start()
     statuses = column(beside(25, lambda server: (server.status(),), CLI_IMPORTS, seconds=3), 0)
@@ -64,5 +64,5 @@ def measure(bench):
     builtin = servers.pop(BUILTIN)
     for kind, name, sides in (("codex", "Codex", servers), ("builtin", "built-in", {SENPID: builtin})):
         sides = {side: (server,) for side, server in (sides | {OWN_START: bench.server(Bare, kind)}).items()}
-        samples = bench.sample(9, sides, recover, seconds=5)
+        samples = bench.sample(9, sides, recover, seconds=3)
         yield Row(f"serving again after SIGKILL, {name} behind", samples, Target(1.5, OWN_START))

@@ -24,7 +24,7 @@ def measure(bench):
     expected = base64.b64encode(file.read_bytes()).decode()
 
     def read_file(server, client):
-        took, result = client.timed("fs/readFile", {"path": str(file)})
+        took, result = client.timed_large("fs/readFile", {"path": str(file)}, len(expected))
         check(result["dataBase64"] == expected, "the file came back changed")
         return took
 

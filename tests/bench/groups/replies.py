@@ -23,7 +23,7 @@ def measure(bench):
             check(outputs == [f"{line}\n" * 10_000] * megabytes, "the output is wrong")
 
         def alone(server, client):
-            took, result = client.timed("thread/read", params)
+            took, result = client.timed_large("thread/read", params, megabytes * 1_000_000)
             check_whole(result)
             return took, server.peak_memory()
 
