@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import pwd
 from collections import Counter
 from contextlib import suppress
 
@@ -127,7 +128,7 @@ def _params_of(frame: Frame, request: Envelope) -> Json:
 
 
 def bridge(instance: Instance, overrides: Json) -> None:
-    if "SSH_CONNECTION" in os.environ and os.path.realpath(".") == os.path.realpath(os.path.expanduser("~")):
+    if "SSH_CONNECTION" in os.environ and os.path.realpath(".") == os.path.realpath(pwd.getpwuid(os.getuid()).pw_dir):
         os.chdir("/")  # nobody chose that folder, and a thread that names none would get all of it to write in
 
     async def run() -> None:

@@ -1,7 +1,6 @@
 """Starting, stopping and describing an instance that a service manager owns."""
 
 import os
-import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -17,7 +16,7 @@ from senpid.instance.settings import Settings, load_settings
 from senpid.instance.token import load_token, token_path
 from senpid.manage import detached
 from senpid.manage.control import Json, Progress, Unreachable
-from senpid.manage.status import PATIENCE_SECONDS, idle_status, reach, status
+from senpid.manage.status import idle_status, join_running, reach, status
 from senpid.service.attachment import follow_socket
 from senpid.service.installed import Installation, installed_flags, read_installation, write_installation
 from senpid.service.manager import Job, Manager, signer_of, tag_of
@@ -74,7 +73,7 @@ def put_in_place(manager: Manager, installation: Installation, job: Job) -> None
         write_installation(manager.instance, installation)
     if outdated:
         manager.stop()
-        manager.folder.mkdir(parents=True, exist_ok=True)
+        manager.folder.mkdir(0o755, parents=True, exist_ok=True)
         for path, text in outdated.items():
             write_private(path, text.encode())
             path.chmod(0o644)
@@ -112,16 +111,8 @@ def start(manager: Manager, flags: Flags, progress: Progress) -> Json:
     """Flags change the service only if it is stopped, as they change nothing of a running daemon."""
     instance = manager.instance
     with exclusively(instance):
-        while True:
-            try:
-                reach(instance, "status", patience=PATIENCE_SECONDS)
-                found = reach(instance, "start", progress, flags=flags)
-            except Unreachable:
-                break
-            if found["status"] != "stopping":
-                return found | {"status": "already-running"}
-            progress("waiting for the running instance to stop")
-            time.sleep(0.1)
+        with suppress(Unreachable):
+            return join_running(instance, flags, progress)
         standing = manager.standing()
         was_waiting = standing.listening and not standing.failure
         launch(manager, with_flags(manager, {} if was_waiting else flags))

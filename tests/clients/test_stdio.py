@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -77,6 +78,17 @@ def test_files_bad_lines_and_large_replies(senpid, scratch):
     assert [reply["error"]["code"] for reply in replies if reply["id"] is None] == [-32700]
     assert [len(reply["result"]["text"]) for reply in replies if reply["id"] == 1] == [20_000_000]
     assert [reply["result"]["n"] for reply in replies if reply["id"] == 2] == list(range(200))
+
+
+def test_it_works_over_sockets_as_node_gives_its_children(senpid):
+    senpid.start_stand_in()
+    ours, theirs = socket.socketpair()
+    with ours, ours.makefile() as replies:
+        with theirs:
+            process = senpid.spawn("stdio", stdin=theirs, stdout=theirs, stderr=None)
+        ours.sendall(json.dumps({"id": 1, "method": "initialize", "params": HELLO}).encode())
+        ours.shutdown(socket.SHUT_WR)
+        assert "userAgent" in json.load(replies)["result"] and process.wait(30) == 0
 
 
 def test_it_exits_when_either_side_goes(senpid):

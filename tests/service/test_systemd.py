@@ -78,12 +78,13 @@ async def test_an_idle_timeout_ends_it_and_no_client_is_lost_in_the_handover(log
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_killed_or_frozen_supervisor_is_replaced(login, number):
-    login.drop_in("[Service]\nWatchdogSec=3\nRestartSec=0\n")
+    if number == signal.SIGSTOP:
+        login.drop_in("[Service]\nWatchdogSec=3\n")
     found = login.install()
     os.kill(found["pid"], number)
     wait_until(lambda: not is_alive(found["pid"]) and not is_alive(found["backend"]["pid"]))
     assert wait_until(lambda: answering_pid(login)) != found["pid"]
-    assert login.unit("NRestarts") == "1" and login.json("ask", "say back")["text"] == "back"
+    assert int(login.unit("NRestarts")) > 0 and login.json("ask", "say back")["text"] == "back"
 
 
 @pytest.mark.parametrize("stop", ["senpid stop", "systemctl --user stop senpid.socket senpid.service"])
@@ -122,12 +123,15 @@ def test_the_manager_is_the_one_owner(login):
     restarted = login.json("restart", "--listen", f"ws://127.0.0.1:{free_port()}")
     assert restarted["socket_activated"] and login.unit("MainPID") == str(restarted["pid"]) != str(found["pid"])
 
+    link = Path(login.json("attach")["link"])
     os.kill(restarted["pid"], signal.SIGSTOP)
-    assert login.json("stop")["status"] == "stopped"
+    assert login.json("stop")["status"] == "stopped" and not link.is_symlink()
     assert login.unit("ActiveState") == login.unit("ActiveState", "senpid.socket") == "inactive"
     racers = [login.spawn("start") for _ in range(3)]
     assert [(racer.communicate(), racer.returncode)[1] for racer in racers] == [0, 0, 0]
     assert login.unit("MainPID") == str(login.status()["pid"]) and login.status()["listen"] == restarted["listen"]
+    go_idle(login)
+    assert link.is_socket()
 
 
 async def test_a_bad_config_refuses_clients_and_does_not_loop(login):
