@@ -50,8 +50,8 @@ def reference(scenario, codex, mute=()):
 
 
 def judge(scenario, target, codex, allowlist=ALLOWLIST):
-    expected = reference(scenario, codex, CODEX_ONLY) if target == BUILTIN else reference(scenario, codex)
     actual = record(scenario, target, codex)
+    expected = reference(scenario, codex, CODEX_ONLY) if target == BUILTIN else reference(scenario, codex)
     differences = list(compare(expected.steps, actual.steps))
     if target != BUILTIN:
         return Verdict(actual, differences)

@@ -15,7 +15,7 @@ def kind_of(frame):
         return f"{'error' if 'error' in frame else 'reply'} {frame['replyTo']}"
     method, params = frame["method"], frame.get("params") or {}
     if method in ("item/started", "item/completed"):
-        return f"{method} {params['item']['type']}"
+        return f"{method} {params['item']['type']}{' declined' * (params['item'].get('status') == 'declined')}"
     if method == "thread/status/changed":
         return f"{method} {(params['status'].get('activeFlags') or [params['status']['type']])[0]}"
     return method

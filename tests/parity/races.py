@@ -12,7 +12,12 @@ RACES = frozenset(
     {
         ("thread/settings/updated", "reply turn/start"),
         ("warning", "reply turn/start"),
+        ("item/completed commandExecution declined", "thread/status/changed active"),
         ("fuzzyFileSearch/sessionUpdated", "fuzzyFileSearch/sessionCompleted"),
+        # Not seen, but the same race as the first two: a reply against the first news of the work it set off.
+        ("reply turn/start", "thread/status/changed active"),
+        ("reply thread/compact/start", "thread/status/changed active"),
+        ("reply thread/settings/update", "thread/settings/updated"),
     }
 )
 # Frames that Codex sometimes sends twice in a row.

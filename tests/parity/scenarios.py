@@ -14,6 +14,9 @@ HELD = "item/agentMessage/delta"
 COMMAND_APPROVAL = "item/commandExecution/requestApproval"
 FILE_APPROVAL = "item/fileChange/requestApproval"
 
+# When a turn is cut at an approval, Codex sends these in some runs only.
+SOMETIMES_SENT = ("thread/tokenUsage/updated", "account/rateLimits/updated")
+
 
 def scenario(function):
     SCENARIOS[function.__name__.replace("_", "-")] = function
@@ -187,7 +190,7 @@ async def interrupt(stage):
 
 async def approval(decision, stage):
     if decision == "cancel":
-        stage.mute += ("thread/tokenUsage/updated",)  # Codex sends it after a cancel in some runs only
+        stage.mute += SOMETIMES_SENT
     alice, bob, carol, thread = await shared_thread(stage, sandbox="read-only", approvalPolicy="on-request")
     command = "escalate touch made"
     script = steps(command, command, "say done") if decision == "acceptForSession" else steps(command, "say done")
@@ -202,6 +205,7 @@ for _decision in ("accept", "acceptForSession", "decline", "cancel"):
 
 @scenario
 async def approval_unanswered(stage):
+    stage.mute += SOMETIMES_SENT
     alice, bob, _, thread = await shared_thread(stage, sandbox="read-only", approvalPolicy="on-request")
     turn = await stage.prompt(alice, thread, "escalate touch made", COMMAND_APPROVAL, busy=True)
     await stage.ask(bob, "turn/interrupt", {"threadId": thread, "turnId": turn}, "serverRequest/resolved")

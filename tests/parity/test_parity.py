@@ -13,9 +13,9 @@ from tests.support.codex import CODEX
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_no_target_differs_from_codex(scenario):
-    assert len(reference(scenario, CODEX).frames) > 20
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor() as pool:
         verdicts = {target: pool.submit(judge, scenario, target, CODEX) for target in (SLEEPING, RELAYED, BUILTIN)}
+        assert len(reference(scenario, CODEX).frames) > 20
     problems = [f"{target}: {problem}" for target, verdict in verdicts.items() for problem in verdict.result().problems]
     assert not problems, "\n".join(problems)
     assert verdicts[SLEEPING].result().recording.sleeps >= 5
