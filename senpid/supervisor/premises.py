@@ -12,6 +12,7 @@ from senpid.instance.files import make_private_folder
 from senpid.instance.flags import Flags
 from senpid.instance.paths import Instance
 from senpid.instance.record import write_record
+from senpid.service.attachment import follow_socket
 from senpid.service.notify import inherited_sockets
 from senpid.supervisor.logs import reopen_log
 from senpid.transport.sockets import BoundSocket, bind
@@ -40,6 +41,7 @@ class Premises:
     def __exit__(self, *exc_info: object) -> None:
         for bound in (*self.sockets.values(), self.control):
             bound.close()
+        follow_socket(self.instance)
         with suppress(OSError):
             if self._lock_inode == self.instance.lock_file.stat().st_ino:
                 self.instance.record_file.unlink(missing_ok=True)
@@ -77,6 +79,7 @@ class Premises:
                     bound.address.url,
                 )
         self._write_record()
+        follow_socket(self.instance)
 
     def repair(self) -> bool:
         """Put back what was deleted, and say whether any socket is new. Raises AlreadyRunning if too late."""
