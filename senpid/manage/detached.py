@@ -18,7 +18,7 @@ from senpid.instance.lock import is_locked
 from senpid.instance.paths import Instance
 from senpid.instance.record import identity, recorded_pid
 from senpid.manage.control import Json, Progress, Refused, Silent, Unreachable, read_outcome
-from senpid.manage.status import SLOW_SECONDS, await_answer, idle_status, reach
+from senpid.manage.status import SLOW_SECONDS, await_answer, idle_status, join_running, reach
 
 _EXIT_SECONDS = 60.0
 _QUIET_SECONDS = 2.0  # a wait longer than this is explained
@@ -48,12 +48,7 @@ def start(instance: Instance, flags: Flags, progress: Progress) -> Json:
     """Returns once the backend has answered through the public socket."""
     while True:
         try:
-            await_answer(instance, progress)
-            found = reach(instance, "start", progress, flags=flags)
-            if found["status"] != "stopping":
-                return found | {"status": "already-running"}
-            progress("waiting for the running instance to stop")
-            time.sleep(0.1)
+            return join_running(instance, flags, progress)
         except Unreachable:
             try:
                 return _spawn(instance, flags, progress) | {"status": "started"}

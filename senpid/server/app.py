@@ -2,13 +2,12 @@
 
 import asyncio
 import functools
-import gc
 import os
-import sys
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
 from senpid.agent import Agent
+from senpid.instance.memory import give_back_memory
 from senpid.protocol.limits import MIB
 from senpid.server.approvals import Approvals
 from senpid.server.connection import Connection
@@ -81,12 +80,7 @@ class App:
             asyncio.get_running_loop().call_later(0.5, self._trim, patience - 1)
             return
         self._trimming = False
-        gc.collect()
-        if sys.platform == "linux":
-            import ctypes
-
-            # glibc keeps freed pages until it is asked. musl has no such call, and needs none.
-            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+        give_back_memory()
 
     async def stop(self) -> None:
         """Interrupt every turn, and answer what can be answered soon."""

@@ -1,5 +1,6 @@
 """From exec to event loop. The backend is spawned before the heavy imports, so that both load at once."""
 
+import gc
 import json
 import logging
 import os
@@ -94,6 +95,9 @@ def _boot(instance: Instance, flags: Flags, starter: Starter, foreground: bool) 
         import asyncio
 
         from senpid.supervisor.daemon import Daemon
+
+        gc.freeze()  # what was imported stays, so the collector need not look at it again
+        gc.enable()
 
         async def serve() -> None:
             await Daemon(premises, settings, token).run(process, starter.ready, early_signals)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from senpid.instance import tree
+from senpid.instance.memory import children_of
 from senpid.supervisor.process import BackendProcess
 
 
@@ -41,21 +42,13 @@ class Children:
         await self.exits_within(process, 5)
         if sys.platform != "linux":
             await asyncio.to_thread(tree.sweep, process.mark)
-        elif len(self._exits) > 1 or self._has_strays(process):
+        elif len(self._exits) > 1 or set(children_of(os.getpid())) - {process.guard_pid}:
             await asyncio.to_thread(self._kill_strays, process)
         self._reap()
         self._loop.remove_reader(process.output)
         del self._exits[process]
         self._on_exit.pop(process, None)
         process.finish()
-
-    def _has_strays(self, process: BackendProcess) -> bool:
-        """A quick look that spares the usual stop a walk over every process of the machine."""
-        try:
-            with open(f"/proc/self/task/{os.getpid()}/children") as listing:
-                return any(int(pid) != process.guard_pid for pid in listing.read().split())
-        except OSError:
-            return True
 
     def _kill_strays(self, process: BackendProcess) -> None:
         import psutil

@@ -109,6 +109,7 @@ class Daemon:
         while keeper.state is not State.SLEEPING:
             await keeper.until(lambda: keeper.state is not State.STOPPING)
             keeper.fire(Event.RETIRE)
+        keeper.close()
         keeper.relay.refuse_held(str(keeper.failure or "senpid is stopping"))
         await self.listeners.close("senpid is stopping")
         await self._control.close()

@@ -12,6 +12,7 @@ from senpid.client import RpcError, TransportError
 from senpid.errors import SenpidError, describe
 from senpid.instance.address import UnixAddress, is_served
 from senpid.instance.durations import format_duration
+from senpid.instance.memory import give_back_memory
 from senpid.instance.paths import Instance
 from senpid.instance.settings import Settings
 from senpid.supervisor.children import Children
@@ -89,6 +90,11 @@ class Keeper:
                 self._job.cancel()
             self._job = self._tasks.create_task(self._act(action))
         self.changed()
+
+    def close(self) -> None:
+        """Once it is sleeping for good."""
+        if self._job:
+            self._job.cancel()
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         """Wait for a condition on the backend, its work or its clients. False after the timeout."""
@@ -191,6 +197,9 @@ class Keeper:
             case Action.REST:
                 if self.relay.has_held_requests or self.relay.owes_endings:
                     self.fire(Event.DEMAND)
+                else:
+                    await asyncio.sleep(_TICK)  # not in the way of a reload or a stop
+                    give_back_memory()
 
     async def _spawn(self) -> None:
         if self._fallback and self._trying is self.settings and self.failure:

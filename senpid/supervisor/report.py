@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from senpid import __version__
 from senpid.instance.durations import format_duration
+from senpid.instance.memory import resident_bytes_of_tree
 from senpid.instance.token import token_path
 from senpid.protocol.envelope import Json
-from senpid.supervisor.process import BackendProcess
 from senpid.supervisor.relay import work
 from senpid.supervisor.relay.fields import text
 
@@ -43,7 +43,7 @@ def status_of(daemon: "Daemon", *, verbose: bool = False) -> Json:
             "pid": process.pid if process and process.exit_code is None else None,
             "version": hub.greeting.backend_version,
             "restarts": keeper.lifecycle.restarts,
-            "memory_bytes": _memory_of(process) if process else 0,
+            "memory_bytes": resident_bytes_of_tree(process.pid) if process else 0,
             "binary": keeper.program,
             "binary_changed": bool(process and process.is_outdated),
             "error": keeper.failure.message if keeper.failure else None,
@@ -71,16 +71,3 @@ def peer_cwd(pid: int | None) -> str | None:
         if cwd != "/" and os.path.isdir(cwd) and cwd.isprintable():
             return cwd
     return None
-
-
-def _memory_of(process: BackendProcess) -> int:
-    """The resident memory of the backend and its descendants."""
-    import psutil
-
-    total = 0
-    with suppress(psutil.Error):
-        root = psutil.Process(process.pid)
-        for member in (root, *root.children(recursive=True)):
-            with suppress(psutil.Error):
-                total += member.memory_info().rss
-    return total

@@ -12,6 +12,7 @@ Its methods: `echo`, `whoami`, `never` (no reply), `die`, `shout {text}` (to std
 
 import asyncio
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -22,6 +23,7 @@ from websockets.exceptions import ConnectionClosed
 
 socket_path, *faults = sys.argv[1:]
 babbling = False
+logging.disable()  # the library logs a traceback for each peer that leaves mid-handshake
 
 
 def start_strays():
