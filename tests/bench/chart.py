@@ -7,7 +7,7 @@ from tests.bench.report import figure
 from tests.bench.rows import SENPID
 
 WIDTH, LINE, TOP = 920, 20, 84
-LABELS_END, BARS_START, BARS_END = 370, 380, 730
+LABELS_END, BARS_START, BARS_END = 310, 320, 680
 WORST, BEST = 1 / 10, 300
 TICKS = (1 / 10, 1 / 3, 1, 3, 10, 30, 100, 300)
 AHEAD, BEHIND, INK, FAINT, GRID = "#1f6fb5", "#c8551b", "#1f2328", "#59636e", "#dfe3e8"

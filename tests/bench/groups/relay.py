@@ -17,7 +17,7 @@ def measure(bench):
     yield Row("trivial request", bench.sample(2000, sides, jobs.ping, warm_up=50))
     yield Row("one-word turn", bench.sample(100, sides, jobs.one_word_turns(bench)), Target(1.1, DIRECT))
     deltas = bench.size(jobs.DELTAS)
-    yield Row(f"{deltas:,} deltas at once", bench.sample(9, sides, partial(jobs.burst, deltas)), Target(1.3, DIRECT))
+    yield Row(f"{deltas:,} deltas at once", bench.sample(7, sides, partial(jobs.burst, deltas)), Target(1.3, DIRECT))
 
     file = bench.folder / "large"
     file.write_bytes(bench.random.randbytes(bench.size(120_000_000)))

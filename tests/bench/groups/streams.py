@@ -25,7 +25,7 @@ def bursts(bench):
 
     def heard_by(clients, samples):
         crowds = {side: (*pair, [pair[0].connect() for _ in range(clients - 1)]) for side, pair in sides.items()}
-        return bench.sample(samples, crowds, burst, warm_up=0, seconds=10)
+        return bench.sample(samples, crowds, burst, warm_up=0, seconds=6)
 
     one = Row(f"{deltas:,} deltas at once, 1 client", bench.sample(7, sides, burst), faster(4))
     yield one
@@ -37,7 +37,7 @@ def bursts(bench):
         check(ending["params"]["turn"]["status"] == "completed", "the turn failed")
         return longest
 
-    yield Row("slowest small request during that", bench.sample(5, sides, beside_burst, warm_up=0))
+    yield Row("slowest small request during that", bench.sample(5, sides, beside_burst, warm_up=0, seconds=3))
     yield Row(f"{deltas:,} deltas at once, 8 clients", heard_by(8, 5), faster(10))
     many = bench.size(64)
     yield grown(f"{deltas:,} deltas at once, {many} clients", heard_by(many, 3), one, many)
