@@ -50,6 +50,7 @@ def model():
 def senpid(scratch):
     """An instance that is not configured and not started."""
     with Senpid(scratch) as instance:
+        instance.checks_frames = True
         yield instance
 
 

@@ -57,9 +57,9 @@ def kill_all(find: Callable[[], list["Process"]]) -> int:
         alive = False
         for process in {*find(), *killed}:
             with suppress(psutil.Error):
-                if process.status() != psutil.STATUS_ZOMBIE:
-                    process.kill()
-                    killed.add(process)
+                process.kill()  # a zombie too, whose other threads may still run
+                killed.add(process)
+                if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
                     alive = True
         if not alive:
             break

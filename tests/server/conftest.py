@@ -17,15 +17,6 @@ SERVER = [sys.executable, "-m", "senpid.server"]
 
 
 class CheckedPeer(Peer):
-    def __init__(self, *arguments, **options):
-        super().__init__(*arguments, **options)
-        self.methods = {}
-
-    async def request(self, method, params=None):
-        request_id = await super().request(method, params)
-        self.methods[request_id] = method
-        return request_id
-
     async def refused(self, method, params=None):
         """The error that a request must end in."""
         reply = await self.reply(await self.request(method, params))
@@ -44,14 +35,6 @@ class CheckedPeer(Peer):
     async def history(self, thread):
         read = await self.call("thread/read", {"threadId": thread, "includeTurns": True})
         return read["thread"]["turns"]
-
-    def check(self):
-        for frame in self.frames:
-            if "method" in frame:
-                schema.check_frame(frame)
-                assert "id" in frame or "emittedAtMs" in frame
-            elif "result" in frame and frame["id"] in self.methods:
-                schema.check_reply(self.methods[frame["id"]], frame["result"])
 
 
 class Server:
@@ -120,7 +103,7 @@ class Site:
             _, errors = await asyncio.wait_for(process.communicate(), DEADLINE)
             assert b"Traceback" not in errors, errors.decode()
         for peer in self.peers:
-            peer.check()
+            schema.check_peer(peer)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@ import asyncio
 import json
 import random
 import re
+from types import SimpleNamespace
 
 import pytest
 from websockets.exceptions import InvalidStatus
@@ -81,12 +82,13 @@ async def test_tcp_needs_the_token(site):
 
 
 async def test_stdio_answers_all_it_was_sent_and_interrupts_at_the_end(site):
-    process = await site.spawn()
+    process, seen = await site.spawn(), []
 
     async def until(matches):
-        while not matches(frame := json.loads(await asyncio.wait_for(process.stdout.readline(), DEADLINE))):
-            continue
-        return frame
+        while True:
+            seen.append(json.loads(await asyncio.wait_for(process.stdout.readline(), DEADLINE)))
+            if matches(seen[-1]):
+                return seen[-1]
 
     process.stdin.write(lines({"id": 1, "method": "initialize", "params": HELLO}, {"id": 2, "method": "thread/start"}))
     thread = (await until(lambda frame: frame.get("id") == 2))["result"]["thread"]["id"]
@@ -99,7 +101,9 @@ async def test_stdio_answers_all_it_was_sent_and_interrupts_at_the_end(site):
     )
     frames = [json.loads(line) for line in output.splitlines()]
     assert (process.returncode, errors) == (0, b"")
-    schema.check_reply("thread/list", next(frame["result"] for frame in frames if frame.get("id") == 4))
+    methods = dict(enumerate(["initialize", "thread/start", "turn/start", "thread/list"], 1))
+    schema.check_peer(SimpleNamespace(frames=seen + frames, methods=methods))
+    assert [frame["id"] for frame in seen + frames if "result" in frame] == list(methods)
     endings = [frame["params"]["turn"]["status"] for frame in frames if frame.get("method") == "turn/completed"]
     assert endings == ["interrupted"]
 

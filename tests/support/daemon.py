@@ -13,6 +13,7 @@ import psutil
 
 from senpid.instance.paths import Instance
 from senpid.manage import control
+from tests.support import schema
 from tests.support.codex import CODEX, make_codex_home
 from tests.support.peer import Peer
 from tests.support.waiting import wait_until
@@ -40,6 +41,8 @@ class Senpid:
         self.instance = Instance("default", self.home, self.home, self.home)
         self.url = f"unix://{self.instance.socket}"
         self.kind = None
+        self.checks_frames = False  # against Codex's schema, at the end
+        self._checked_peers = []
         # Whatever a test starts has this HOME, which is how its processes are told from all others.
         self.env = os.environ | {"SENPID_HOME": str(self.home), "HOME": str(folder / "home"), "SHELL": "/bin/sh"}
         (folder / "home").mkdir(exist_ok=True)
@@ -54,6 +57,8 @@ class Senpid:
             if failure is None:
                 wait_until(lambda: not self.processes(), 10)
                 assert "Traceback" not in self.log()
+                for peer in self._checked_peers:
+                    schema.check_peer(peer)
         finally:
             for process in self.processes():
                 with contextlib.suppress(psutil.Error):
@@ -135,4 +140,7 @@ class Senpid:
         wait_until(lambda: self.backend_pid() != pid)
 
     def peer(self, **options):
-        return Peer(self.url, **options)
+        peer = Peer(self.url, **options)
+        if self.kind == "builtin" and self.checks_frames:
+            self._checked_peers.append(peer)
+        return peer

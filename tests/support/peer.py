@@ -26,6 +26,7 @@ class Peer:
             "capabilities": {"experimentalApi": experimental, "optOutNotificationMethods": list(mute)},
         }
         self.frames = []
+        self.methods = {}  # by request id
         self.close_code = None
         self._ids = itertools.count(1)
         self._changed = asyncio.Event()
@@ -96,6 +97,7 @@ class Peer:
     async def request(self, method, params=None):
         """Send a request without waiting, and return its id."""
         request_id = next(self._ids)
+        self.methods[request_id] = method
         await self.send({"id": request_id, "method": method} | ({} if params is None else {"params": params}))
         return request_id
 

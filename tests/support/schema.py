@@ -76,6 +76,16 @@ def check_frame(frame):
     _check(_frame_validator(union, frame["method"]), frame, frame["method"])
 
 
+def check_peer(peer):
+    """All that a test client got from senpid's own code."""
+    for frame in peer.frames:
+        if "method" in frame:
+            check_frame(frame)
+            assert "id" in frame or "emittedAtMs" in frame
+        elif "result" in frame and frame["id"] in peer.methods:
+            check_reply(peer.methods[frame["id"]], frame["result"])
+
+
 def params_fields(method):
     """The names of a request's params, and of those that are required."""
     name = _params_type(method)
