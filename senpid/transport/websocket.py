@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from websockets import frames
 from websockets.client import ClientProtocol
 from websockets.http11 import Response
 from websockets.protocol import OPEN, SERVER, Protocol
+from websockets.streams import StreamReader
 from websockets.uri import parse_uri
 
 from senpid.protocol.envelope import Frame
@@ -87,11 +89,31 @@ class WebSocketLink(Link):
         raise NotImplementedError
 
 
+class _LargeFrameReader(StreamReader):
+    """Gives a large frame the buffer itself. The library would copy it out, while every other client waits."""
+
+    def read_exact(self, n: int) -> Generator[None, None, bytearray]:
+        return super().read_exact(n) if n <= _LARGE_BYTES else self._hand_over(n)
+
+    def _hand_over(self, size: int) -> Generator[None, None, bytearray]:
+        while len(self.buffer) < size:
+            yield  # a link that ends never resumes its parser
+        data, self.buffer = self.buffer, self.buffer[size:]
+        del data[size:]
+        return data
+
+
+class _DiallingProtocol(ClientProtocol):
+    def parse(self) -> Generator[None]:
+        self.reader = _LargeFrameReader()
+        return super().parse()
+
+
 class DialledLink(WebSocketLink):
     """A connection to a server's Unix socket. It takes messages at once, and closes if the dial fails."""
 
     def __init__(self, path: Path) -> None:
-        protocol = ClientProtocol(parse_uri("ws://localhost/"), max_size=MAX_REPLY_BYTES, logger=QUIET)
+        protocol = _DiallingProtocol(parse_uri("ws://localhost/"), max_size=MAX_REPLY_BYTES, logger=QUIET)
         super().__init__(Peer("unix", address=str(path)), protocol)
         self._early: list[Frame] | None = []
         protocol.send_request(protocol.connect())

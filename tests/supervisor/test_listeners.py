@@ -132,6 +132,13 @@ async def test_a_reply_larger_than_the_queue_limit_is_ordinary(tcp):
         assert len((await peer.call("big", {"size": size}))["text"]) == size
 
 
+async def test_large_frames_in_a_row_arrive_whole(tcp):
+    async with tcp.peer() as peer:
+        size = limits.MIB + 1
+        await peer.call("flood", {"count": 5, "size": size})
+        assert peer.events("noise") == [{"text": "x" * size}] * 5
+
+
 async def test_a_request_past_the_limit_closes_only_its_connection(tcp):
     async with tcp.peer() as greedy, tcp.peer() as other:
         header = b"\x81\xff" + (limits.MAX_REQUEST_BYTES + 1).to_bytes(8) + b"mask"
