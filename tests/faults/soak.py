@@ -22,6 +22,7 @@ async def sample(senpid, turns):
     status = senpid.status()
     supervisor = psutil.Process(status["pid"])
     await asyncio.to_thread(control.send, senpid.instance, "sleep")
+    await asyncio.sleep(0.5)  # it gives memory back a moment after it falls asleep
     return {
         "turns": turns,
         "supervisor MiB": round(supervisor.memory_info().rss / MIB, 1),
