@@ -8,6 +8,7 @@ run: .venv/run.done
 	$(BIN)/senpid status
 
 test: .venv/test.done
+	$(BIN)/python -m compileall -q senpid cli
 	$(BIN)/pytest -n 4 --dist worksteal
 
 lint: .venv/lint.done

@@ -92,7 +92,10 @@ class Chaos:
             return False
 
         await until(only_its_own_tree_is_left)
-        assert len(list(self.find("backend"))) == 1
+        # A backend's fork looks like a backend until it execs, so only the supervisor's children count.
+        assert [child.pid for child in supervisor.children() if child in set(self.find("backend"))] == [
+            senpid.backend_pid()
+        ]
 
     async def run(self, rounds):
         await self.begin()

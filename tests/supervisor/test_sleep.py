@@ -101,8 +101,12 @@ async def test_a_silent_subscriber_gets_the_whole_turn_that_another_client_woke_
         await silent.answer(await silent.event(APPROVAL), "accept")
         await asyncio.gather(waker.ending(turn), silent.ending(turn))
         assert "42" in silent.answer_of(turn)
-        heard = [frame["method"] for frame in silent.frames[since_silent:]]
-        assert sorted(heard) == sorted(frame["method"] for frame in waker.frames[since_waker:] if "method" in frame)
+
+        def turn_frames(frames):
+            return [frame["method"] for frame in frames if frame.get("method", "").startswith(("turn/", "item/"))]
+
+        heard = turn_frames(silent.frames[since_silent:])
+        assert heard[0] == "turn/started" and heard == turn_frames(waker.frames[since_waker:])
 
 
 async def test_a_thread_with_no_turn_survives_and_one_whose_client_left_stays_loaded(daemon):
