@@ -125,7 +125,7 @@ class Daemon:
     def _admit(self, link: Link) -> None:
         peer = link.peer
         origin = {"transport": peer.kind, "pid": peer.pid, "address": peer.address}
-        self.keeper.relay.connect(link, origin, lambda: peer_cwd(peer.pid))
+        self.keeper.relay.router.connect(link, origin, lambda: peer_cwd(peer.pid))
 
     def _is_ready(self) -> bool:
         return self.keeper.state is not State.FAILED and not self.stopping

@@ -19,8 +19,8 @@ from senpid.supervisor.children import Children
 from senpid.supervisor.lifecycle import Action, Event, Lifecycle, State
 from senpid.supervisor.probe import probe
 from senpid.supervisor.process import BackendProcess, describe_exit
+from senpid.supervisor.relay.handover import Relay
 from senpid.supervisor.relay.promise import launch
-from senpid.supervisor.relay.router import Relay
 from senpid.supervisor.relay.upstream import BackendGone, Wire
 from senpid.supervisor.rights_store import RightsFolder
 from senpid.transport.websocket import DialledLink
@@ -84,6 +84,7 @@ class Keeper:
             return
         if self.state is State.STOPPING:
             self._cause = cause
+            self.relay.hold_requests()
         log.log(logging.WARNING if event is Event.PROBE_MISSED else logging.INFO, "backend %s", self.state)
         if action is not Action.NOTHING:
             if self._job and self._job is not asyncio.current_task():
@@ -299,7 +300,6 @@ class Keeper:
 
     async def _hear_last_frames(self) -> None:
         """What a dead backend had sent is still in the sockets, and its clients are owed it."""
-        self.relay.hold_requests()
         deadline = self.now() + _EXIT_NEWS_SECONDS
         while self.relay.is_hearing and self.now() < deadline:
             await asyncio.sleep(0.001)

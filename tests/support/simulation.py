@@ -10,8 +10,8 @@ import itertools
 import json
 
 from senpid.instance.backends import CODEX
+from senpid.supervisor.relay.handover import Relay
 from senpid.supervisor.relay.promise import launch
-from senpid.supervisor.relay.router import Relay
 from senpid.supervisor.relay.upstream import BackendGone
 
 SANDBOXES = {"read-only": "readOnly", "workspace-write": "workspaceWrite", "danger-full-access": "dangerFullAccess"}

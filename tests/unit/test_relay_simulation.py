@@ -18,7 +18,7 @@ class SimulatedClient:
         self.end.on_frame = self.receive
         self.dropped = self.left = False
         self.end.on_close = lambda: setattr(self, "dropped", not self.left)
-        world.relay.connect(far, {}, lambda: None)
+        world.relay.router.connect(far, {}, lambda: None)
         self.requests, self.frames = {}, []
         self.threads = []
         self.call(
@@ -199,6 +199,17 @@ def test_a_thread_is_deleted_only_if_it_was_stored_by_the_relay_and_never_used(u
     world.settle()
     assert (thread in world.disk) == (thread in world.relay.hub.book.store) == used
     assert client.events("thread/closed") == [{"threadId": thread}] and not client.events("thread/deleted")
+
+
+def test_thread_starts_that_are_being_stored_when_the_backend_hangs_each_get_an_error():
+    world = World()
+    client = SimulatedClient(world, {})
+    world.settle()
+    world.backend.thread_inject_items = lambda *arguments, **params: world.relay.detach("it hung")
+    for _ in range(3):
+        client.call("thread/start", sandbox="read-only")
+    world.settle()
+    assert [frame["id"] for frame in client.frames if "error" in frame] == [1, 2, 3]
 
 
 def test_what_the_relay_remembers_stays_bounded():

@@ -197,7 +197,7 @@ def test_any_params_and_any_result_get_exactly_one_reply_from_the_relay(method, 
     end, far = world.pair()
     replies = []
     end.on_frame = lambda frame: replies.append(json.loads(frame).get("id"))
-    world.relay.connect(far, {}, lambda: None)
+    world.relay.router.connect(far, {}, lambda: None)
     end.send({"id": 1, "method": "initialize", "params": {"clientInfo": {}, "capabilities": {}}})
     end.send({"id": 2, "method": "thread/start", "params": {"sandbox": "workspace-write"}})
     world.settle()

@@ -66,6 +66,11 @@ class Hub:
             self.process_settings.clear()
             self.poll_errors.clear()
 
+    def require_monitor(self) -> Upstream:
+        if self.monitor is None:
+            raise BackendGone
+        return self.monitor
+
     def touch(self) -> None:
         self.active_at = self.outside.now()
         self.outside.changed()

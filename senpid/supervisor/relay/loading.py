@@ -63,12 +63,13 @@ def start_or_fork(hub: Hub, session: Session, call: Call) -> Json | None:
 
 async def _store_then_reply(hub: Hub, session: Session, call: Call, thread: Thread, frame: Frame) -> None:
     """An item that the model never sees makes Codex store a thread now, and not at its first turn."""
-    upstream, monitor = session.upstream, hub.monitor
-    assert upstream and monitor
+    upstream = session.upstream
+    assert upstream
     thread.untouched = True
     upstream.pause()
     try:
-        await monitor.try_ask("thread/inject_items", {"threadId": thread.id, "items": [{"type": "other"}]})
+        item = {"threadId": thread.id, "items": [{"type": "other"}]}
+        await hub.require_monitor().try_ask("thread/inject_items", item)
         session.wire.send(frame)
     except BackendGone:
         session.unsubscribe(thread.id)
@@ -135,12 +136,12 @@ class _Resume:
 
     async def _correct_then_reply(self, thread: Thread, reply: Envelope, frame: Frame, result: Json) -> None:
         hub, session, request_id = self._hub, self._session, self._call.id
-        upstream, monitor = session.upstream, hub.monitor
-        assert upstream and monitor
+        upstream = session.upstream
+        assert upstream
         try:
             if thread.id != self._call.thread_id:
                 raise RpcError(INTERNAL_ERROR, "its rights are known by its id, so give that as threadId")
-            settings = await restore.confirm(hub, monitor, thread, self._wanted, result)
+            settings = await restore.confirm(hub, hub.require_monitor(), thread, self._wanted, result)
         except BackendGone:
             session.refuse(request_id, RpcError(INTERNAL_ERROR, _WENT_AWAY))
         except RpcError as error:

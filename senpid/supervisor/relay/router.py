@@ -5,21 +5,17 @@ from functools import partial
 
 import msgspec
 
-from senpid.instance.backends import BackendKind
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Frame, Json, RequestId
 from senpid.protocol.errors import INTERNAL_ERROR, OVERLOADED, RpcError
 from senpid.protocol.limits import MAX_QUEUED_BYTES, MAX_REQUESTS_IN_FLIGHT
-from senpid.supervisor.relay import asleep, holds, last_failure, requests, restore, work
-from senpid.supervisor.relay import monitor as monitoring
+from senpid.supervisor.relay import asleep, holds, last_failure, requests
 from senpid.supervisor.relay.fields import skim, table, text
-from senpid.supervisor.relay.hub import Hub, Surroundings
-from senpid.supervisor.relay.promise import together
-from senpid.supervisor.relay.rights import RightsStore
+from senpid.supervisor.relay.hub import Hub
 from senpid.supervisor.relay.session import MAYBE_NOISE, TURN_PROGRESS, Question, Session
 from senpid.supervisor.relay.threads import TURN_START_SECONDS
 from senpid.supervisor.relay.turns import TEXT_DELTAS
-from senpid.supervisor.relay.upstream import BackendGone, Call, Upstream, Wire
+from senpid.supervisor.relay.upstream import Call, Upstream, Wire
 
 _READ_WHOLE = frozenset({*requests.HANDLERS, *holds.ENDED_BY})
 _FOLLOWED = frozenset({*TURN_PROGRESS, *TEXT_DELTAS})
@@ -50,123 +46,13 @@ def _changes_threads(upstream: Upstream) -> bool:
     return any(call.method in requests.CHANGES_THREADS for call in upstream.calls.values())
 
 
-class Relay:
-    """Call `attach` when a backend listens, and `detach` when it has gone or is about to.
+class Router:
+    def __init__(self, hub: Hub) -> None:
+        self.hub = hub
+        hub.release = self.release
 
-    The coroutines here are run with `promise.launch`, and raise BackendGone if it goes meanwhile.
-    """
-
-    def __init__(self, outside: Surroundings, kind: BackendKind, store: RightsStore) -> None:
-        self.hub = Hub(outside, kind, store)
-        self.hub.release = self._release
-        self._cut_reason = ""
-
-    # The backend's comings and goings
-
-    async def attach(self) -> None:
-        """Restore threads and clients on a new backend, then let the held requests through."""
-        hub = self.hub
-        monitor = await monitoring.connect(hub)
-        await restore.load_threads(hub, monitor)
-        restore.end_cut_turns(hub, await restore.read_cut_turns(hub, monitor), self._cut_reason)
-        self._cut_reason = ""
-        sessions = [session for session in hub.sessions if session.hello is not None]
-        await together(restore.rejoin(hub, session, self._dial(session)) for session in sessions)
-        # One client's resume echoes to the others, so the replay ends for all of them together. And a
-        # thread that the monitor still held would ignore the overrides in a client's resume.
-        leaving = [monitor.try_ask("thread/unsubscribe", {"threadId": thread.id}) for thread in hub.book]
-        await together([*leaving, *(monitoring.flush(session) for session in sessions)])
-        if not monitor.open:
-            raise BackendGone
-        for session in sessions:
-            session.replaying = False
-        hub.serving = True
-        hub.touch()
-        self._release()
-
-    def detach(self, reason: str) -> None:
-        """Let go of the backend. What was in flight is answered with `reason`; clients stay connected."""
-        hub = self.hub
-        if self._cut_reason:
-            self.end_cut_turns()  # this backend did not get far enough to say how they ended
-        self._cut_reason = reason
-        monitor, hub.monitor, hub.serving = hub.monitor, None, False
-        if monitor:
-            monitor.close()
-        for session in [*hub.sessions, *hub.departed]:
-            self._cut(session, reason)
-        hub.departed.clear()
-        hub.retire_question_ids()
-        hub.remote_control = False
-        for thread in hub.book:
-            if thread.active:
-                hub.cut_threads.append(thread.id)
-                thread.status, thread.used_at = {"type": "idle"}, hub.outside.now()
-            thread.turn_expected_until, thread.terminals = 0.0, 0
-            thread.failure_forgotten |= thread.status == last_failure.FAILED
-        hub.outside.changed()
-        self._release()
-
-    def hold_requests(self) -> None:
-        """For a backend that is known to be dead, but whose last frames are still being read."""
-        self.hub.serving = False
-
-    def end_cut_turns(self) -> None:
-        """End the turns that `detach` cut, when no backend will come to say how they were stored."""
-        restore.end_cut_turns(self.hub, {}, self._cut_reason)
-
-    async def detach_if_quiet(self) -> list[str]:
-        """Detach if nothing would be lost; otherwise return what is in the way."""
-        hub = self.hub
-        if not (hub.monitor and hub.serving):
-            return ["the backend is not ready"]
-        if work.busy_threads(hub) or work.requests_in_flight(hub):
-            return work.awake_because(hub)
-        hub.serving = False  # a request that comes during the survey must not start anything
-        await monitoring.survey(hub, hub.monitor)
-        await together(monitoring.flush(session) for session in hub.sessions if session.hello)
-        if not (hub.monitor and hub.monitor.open):
-            raise BackendGone
-        if reasons := work.awake_because(hub):
-            hub.serving = True
-            self._release()
-        else:
-            for session in hub.sessions:
-                for turn in session.turns:  # the backend never announced these, and is idle
-                    session.turns.leave(turn.thread_id)
-            self.detach("the backend was stopped")
-        return reasons
-
-    def refuse_held(self, reason: str) -> None:
-        self.end_cut_turns()
-        for session in self.hub.sessions:
-            while session.held:
-                message, _ = session.take_held()
-                if message.id is not None:
-                    session.refuse(message.id, RpcError(INTERNAL_ERROR, reason))
-
-    @property
-    def has_held_requests(self) -> bool:
-        return any(session.held for session in self.hub.sessions)
-
-    @property
-    def owes_endings(self) -> bool:
-        return self.hub.monitor is None and any(list(session.turns) for session in self.hub.sessions)
-
-    @property
-    def frames_heard(self) -> int:
-        """A number that changes whenever the backend sends something."""
-        return sum(upstream.frames_heard for upstream in self._upstreams())
-
-    @property
-    def is_hearing(self) -> bool:
-        return any(upstream.open for upstream in self._upstreams())
-
-    def _upstreams(self) -> list[Upstream]:
-        upstreams = [self.hub.monitor, *(session.upstream for session in self.hub.sessions)]
-        return [upstream for upstream in upstreams if upstream]
-
-    def _cut(self, session: Session, reason: str) -> None:
+    def cut(self, session: Session, reason: str) -> None:
+        """End a client's connection to the backend, and answer for whatever was open on it."""
         upstream, session.upstream = session.upstream, None
         if upstream is None:
             return
@@ -234,7 +120,8 @@ class Relay:
         in_flight = len(session.held) + (len(session.upstream.calls) if session.upstream else 0)
         return in_flight >= MAX_REQUESTS_IN_FLIGHT or session.held_bytes > MAX_QUEUED_BYTES
 
-    def _release(self) -> None:
+    def release(self) -> None:
+        """Pass on the held messages that need wait no longer."""
         for session in list(self.hub.sessions):
             while session.held and self._try_to_pass(session, *session.held[0]):
                 session.take_held()
@@ -244,7 +131,7 @@ class Relay:
         hub = self.hub
         if not hub.serving:
             return hub.monitor is None and asleep.answer(hub, session, message)
-        upstream = session.upstream or self._dial(session)
+        upstream = session.upstream or self.dial(session)
         method = message.method or ""
         if message.id is None:
             session.said_initialized |= method == "initialized"
@@ -284,7 +171,7 @@ class Relay:
 
     # From the backend
 
-    def _dial(self, session: Session) -> Upstream:
+    def dial(self, session: Session) -> Upstream:
         session.upstream = Upstream(
             self.hub.outside.dial(),
             partial(self._from_backend, session),
@@ -300,9 +187,9 @@ class Relay:
         if monitor := self.hub.monitor:
             await monitor.try_ask("thread/loaded/list", {"limit": 1})
             if session.upstream is upstream:
-                self._cut(session, "the backend closed this connection")
+                self.cut(session, "the backend closed this connection")
                 session.wire.close(_TRY_AGAIN_LATER, "the backend closed this connection")
-                self._release()
+                self.release()
 
     def _pass_reply(self, session: Session, call: Call, reply: Envelope, frame: Frame) -> None:
         if call.method in last_failure.DESCRIBES_THREADS and (failed := self.hub.book.with_forgotten_failures()):
@@ -314,7 +201,7 @@ class Relay:
         else:
             session.wire.send(frame)
         if call.method in requests.TOUCHES_RIGHTS:
-            self._release()
+            self.release()
         if call.is_poll:
             self.hub.outside.changed()
         else:
