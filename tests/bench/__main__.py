@@ -31,7 +31,8 @@ def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)} [default: all]")
     parser.add_argument("--out", type=Path, default=ROOT / "build", help="for performance.json and .svg [build]")
-    parser.add_argument("--publish", action="store_true", help="write them to docs/, and the tables into its page")
+    parser.add_argument("--publish", action="store_true", help="a patient run, written into docs/")
+    parser.add_argument("--patient", action="store_true", help="also measure Codex with 64 clients and 1,000 turns")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="for the inputs [a new one]")
     parser.add_argument("--no-managers", action="store_true", help="leave out supervisord, pm2 and Codex's daemon")
     parser.add_argument("--smoke", action="store_true", help="tiny sizes and one sample; the figures mean nothing")
@@ -86,7 +87,8 @@ def measure(options, managers):
             signal.alarm(GROUP_SECONDS)
             # On a real disk, which /tmp often is not, and short enough for a socket's path.
             with tempfile.TemporaryDirectory(prefix="b", dir="/var/tmp") as folder:
-                bench = Bench(Path(folder).resolve(), model, options.seed, managers, smoke=options.smoke)
+                scope = {"smoke": options.smoke, "patient": options.patient or options.publish}
+                bench = Bench(Path(folder).resolve(), model, options.seed, managers, **scope)
                 with bench.cleanup:
                     groups[group.__doc__] = rows = list(group.measure(bench))
             os.sync()  # or the next group would pay for this one's writes

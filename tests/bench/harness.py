@@ -13,8 +13,9 @@ from tests.bench.servers import Bare, Supervised
 
 
 class Bench:
-    def __init__(self, folder, model, seed, managers, *, smoke):
+    def __init__(self, folder, model, seed, managers, *, smoke, patient):
         self.folder, self.model, self.managers, self.smoke = folder, model, managers, smoke
+        self.patient = patient  # whether to wait for Codex in its two slowest rows
         self.random = random.Random(seed)
         self.cleanup = contextlib.ExitStack()
         self._numbers = itertools.count()

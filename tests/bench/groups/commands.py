@@ -31,7 +31,7 @@ def measure(bench):
     thread = server.used_thread(client)
 
     def row(name, job):
-        return Row(f"`senpid {name}`", bench.sample(5, {SENPID: ()}, job))
+        return Row(f"`senpid {name}`", bench.sample(3, {SENPID: ()}, job))
 
     def interrupt():
         client.start_turn(thread, "hold forever")

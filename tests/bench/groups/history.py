@@ -2,7 +2,7 @@
 
 from tests.bench.client import check
 from tests.bench.harness import started
-from tests.bench.rows import Row, column, faster, grown
+from tests.bench.rows import CODEX, Row, column, faster, grown
 
 
 def measure(bench):
@@ -36,6 +36,8 @@ def measure(bench):
     resumed = Row(f"`thread/resume`, {short} turns, not loaded", column(got, 0), faster(4))
     continued = Row(f"the next turn after {short}", column(got, 1))
     yield from (resumed, continued)
+    if not bench.patient:
+        del servers[CODEX]
     got = grow_to(short * 10)
     yield grown(f"`thread/resume`, {short * 10:,} turns, not loaded", column(got, 0), resumed, 10)
     yield grown(f"the next turn after {short * 10:,}", column(got, 1), continued, 10)

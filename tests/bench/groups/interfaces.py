@@ -33,8 +33,10 @@ def measure(bench):
     deltas = bench.size(jobs.DELTAS)
     for name, sides in interfaces.items():
         yield Row(f"{name}: trivial request", bench.sample(1000, sides, jobs.ping, warm_up=50))
-        yield Row(f"{name}: one-word turn", bench.sample(40, sides, jobs.one_word_turns(bench)))
-        yield Row(f"{name}: {deltas:,} deltas", bench.sample(3, sides, partial(jobs.burst, deltas), warm_up=0))
+        yield Row(f"{name}: one-word turn", bench.sample(20, sides, jobs.one_word_turns(bench)))
+        yield Row(
+            f"{name}: {deltas:,} deltas", bench.sample(3, sides, partial(jobs.burst, deltas), warm_up=0, seconds=1)
+        )
 
 
 class LibraryClient:

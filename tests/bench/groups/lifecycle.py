@@ -38,10 +38,10 @@ def measure(bench):
         server.status()
         return took, server.stop()
 
-    cycles = beside(11, start_and_stop, SUPERVISOR_IMPORTS, seconds=5)
+    cycles = beside(11, start_and_stop, SUPERVISOR_IMPORTS, seconds=3)
     for server in servers.values():
         server.start()
-    statuses = column(beside(25, lambda server: (server.status(),), CLI_IMPORTS, seconds=3), 0)
+    statuses = column(beside(25, lambda server: (server.status(),), CLI_IMPORTS, seconds=1), 0)
     del statuses[BUILTIN]
     yield Row("`status`", statuses, Target(1.3, CLI_IMPORTS))
     yield from for_both_backends("`start`, until `initialize`", column(cycles, 0), Target(2, SUPERVISOR_IMPORTS))
@@ -64,5 +64,5 @@ def measure(bench):
     builtin = servers.pop(BUILTIN)
     for kind, name, sides in (("codex", "Codex", servers), ("builtin", "built-in", {SENPID: builtin})):
         sides = {side: (server,) for side, server in (sides | {OWN_START: bench.server(Bare, kind)}).items()}
-        samples = bench.sample(9, sides, recover, seconds=3)
+        samples = bench.sample(7, sides, recover, seconds=2)
         yield Row(f"serving again after SIGKILL, {name} behind", samples, Target(1.5, OWN_START))

@@ -15,7 +15,7 @@ DIRECT = "Codex direct"
 def measure(bench):
     sides = started({SENPID: bench.server(Supervised, "codex"), DIRECT: bench.server(Bare, "codex")})
     yield Row("trivial request", bench.sample(2000, sides, jobs.ping, warm_up=50))
-    yield Row("one-word turn", bench.sample(100, sides, jobs.one_word_turns(bench)), Target(1.1, DIRECT))
+    yield Row("one-word turn", bench.sample(60, sides, jobs.one_word_turns(bench)), Target(1.1, DIRECT))
     deltas = bench.size(jobs.DELTAS)
     yield Row(f"{deltas:,} deltas at once", bench.sample(7, sides, partial(jobs.burst, deltas)), Target(1.3, DIRECT))
 

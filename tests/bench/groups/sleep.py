@@ -93,7 +93,7 @@ def wake(bench, kind, name):
             job(client, thread)
             return now() - began
 
-        return bench.sample(7, sides, measure)
+        return bench.sample(5, sides, measure)
 
     def read(client, thread):
         status = client.call("thread/read", {"threadId": thread})["thread"]["status"]

@@ -7,7 +7,7 @@ from functools import partial
 from tests.bench import jobs
 from tests.bench.client import TURN_ENDED, check, longest_wait, now, read_until
 from tests.bench.harness import started
-from tests.bench.rows import Row, Target, column, faster, grown
+from tests.bench.rows import CODEX, Row, Target, column, faster, grown
 from tests.support.model import Reply, ScriptedModel, Verbatim, encode
 
 PAUSE_SECONDS = 0.01
@@ -40,6 +40,8 @@ def bursts(bench):
     yield Row("slowest small request during that", bench.sample(5, sides, beside_burst, warm_up=0, seconds=3))
     yield Row(f"{deltas:,} deltas at once, 8 clients", heard_by(8, 5), faster(10))
     many = bench.size(64)
+    if not bench.patient:
+        del sides[CODEX]
     yield grown(f"{deltas:,} deltas at once, {many} clients", heard_by(many, 3), one, many)
 
 
