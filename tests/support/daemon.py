@@ -30,6 +30,13 @@ def is_alive(pid):
         return False
 
 
+class Command(subprocess.Popen):
+    def __exit__(self, failure, *details):
+        if failure:
+            self.kill()  # or a test that has failed or timed out would wait for it for ever
+        super().__exit__(failure, *details)
+
+
 class Senpid:
     """`with Senpid(folder) as senpid:` ends every process that it caused, and fails if `stop` left any."""
 
@@ -98,14 +105,11 @@ class Senpid:
     def spawn(self, *words, env=None, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         options = {"cwd": self.project, "text": True} | pipes | options
-        return subprocess.Popen([SENPID, *map(str, words)], env=self.env | (env or {}), **options)
+        return Command([SENPID, *map(str, words)], env=self.env | (env or {}), **options)
 
     def run(self, *words, check=True, **options):
         with self.spawn(*words, **options) as process:
-            try:
-                stdout, stderr = process.communicate(timeout=90)
-            finally:
-                process.kill()
+            stdout, stderr = process.communicate(timeout=90)
         assert "Traceback" not in stderr and "has a bug" not in stderr, stderr
         assert not check or process.returncode == 0, f"senpid {words} exited {process.returncode}: {stderr}"
         return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
