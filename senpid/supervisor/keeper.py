@@ -291,7 +291,7 @@ class Keeper:
             self.process = None
             if lost:
                 log.error("%s", summary)
-                last_words = "".join(f"\n  {line}" for line in process.tail)
+                last_words = process.last_words
                 message = f"{summary}; its last output was:{last_words}" if last_words else summary
                 self.failure = SenpidError(message, f"see {self.instance.command('logs')}")
         else:

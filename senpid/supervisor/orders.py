@@ -91,8 +91,7 @@ async def check_program(keeper: Keeper, settings: Settings, token: str | None) -
         await keeper.children.end(trial)
     if code != 0:
         outcome = "did not finish" if code is None else describe_exit(code)
-        last_words = "".join(f"\n  {line}" for line in trial.tail)
-        raise ConfigError(f"{trial.program} cannot run: with `{' '.join(arguments)}` it {outcome}{last_words}")
+        raise ConfigError(f"{trial.program} cannot run: with `{' '.join(arguments)}` it {outcome}{trial.last_words}")
 
 
 async def retire_when_quiet(keeper: Keeper, progress: Progress) -> None:

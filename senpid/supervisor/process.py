@@ -84,7 +84,7 @@ class BackendProcess:
         self.program = find_program(settings, environment)
         self._installed_file = senpid.__file__ if settings.command == BUILTIN.command else self.program
         self._fingerprint = _fingerprint(self._installed_file)
-        self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
+        self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
         self._secrets = {*secrets_in(environment), token or ""}
         self._partial = b""
         if arguments is None:
@@ -126,6 +126,11 @@ class BackendProcess:
     def is_outdated(self) -> bool:
         return self._fingerprint != _fingerprint(self._installed_file)
 
+    @property
+    def last_words(self) -> str:
+        """Its last lines of output, indented to follow a message; empty if it wrote none."""
+        return "".join(f"\n  {line}" for line in self._tail)
+
     def reaped(self, pid: int, exit_code: int) -> None:
         """Take an exit that `reap_children` collected."""
         for child in (self._child, self._guard):
@@ -149,7 +154,7 @@ class BackendProcess:
         for line in lines:
             text = redact(line[: 2 * _MAX_LINE_BYTES].decode(errors="replace"), self._secrets)
             if text := printable(_COLOUR.sub("", text)[:_MAX_LINE_BYTES].rstrip()):
-                self.tail.append(text)
+                self._tail.append(text)
                 backend_log.info("%s", text)
         return True if data else None
 

@@ -2,7 +2,9 @@
 
 from msgspec import Struct
 
-TREE_VARIABLE = "SENPID_TREE"  # by which the supervisor finds all that a backend started
+from senpid.instance import tree
+
+TREE_VARIABLE = tree.MARK_VARIABLE  # by which the supervisor finds all that a backend started
 MARK_VARIABLE = "SENPID_COMMAND"  # by which we find descendants that left a command's process group
 
 
