@@ -7,17 +7,21 @@ built-in server, which has to send that order every time.
 from tests.parity.normalise import kind_of
 from tests.parity.stage import Step
 
+# These requests hand their work to another task, so the reply can come anywhere among that work's
+# notifications. It usually comes first, or straight after the frames that are named here.
+LOOSE_REPLIES = {
+    "reply turn/start": ("thread/settings/updated", "warning"),
+    "reply turn/steer": (),
+    "reply thread/compact/start": (),
+    "reply thread/settings/update": (),
+    "reply fuzzyFileSearch/sessionStart": (),
+    "reply fuzzyFileSearch/sessionUpdate": (),
+}
 # Pairs of frames that Codex sends in either order when they are next to each other, usual order first.
 RACES = frozenset(
     {
-        ("thread/settings/updated", "reply turn/start"),
-        ("warning", "reply turn/start"),
         ("item/completed commandExecution declined", "thread/status/changed active"),
         ("fuzzyFileSearch/sessionUpdated", "fuzzyFileSearch/sessionCompleted"),
-        # Not seen, but the same race as the first two: a reply against the first news of the work it set off.
-        ("reply turn/start", "thread/status/changed active"),
-        ("reply thread/compact/start", "thread/status/changed active"),
-        ("reply thread/settings/update", "thread/settings/updated"),
     }
 )
 # Frames that Codex sometimes sends twice in a row.
@@ -29,6 +33,15 @@ def settle(steps):
 
 
 def _settled(frames):
+    settled = _in_usual_order(frame for frame in frames if kind_of(frame) not in LOOSE_REPLIES)
+    for reply in (frame for frame in frames if kind_of(frame) in LOOSE_REPLIES):
+        earlier = (*LOOSE_REPLIES, *LOOSE_REPLIES[kind_of(reply)])
+        at = next((at for at, frame in enumerate(settled) if kind_of(frame) not in earlier), len(settled))
+        settled.insert(at, reply)
+    return settled
+
+
+def _in_usual_order(frames):
     settled = []
     for frame in frames:
         kind, at = kind_of(frame), len(settled)

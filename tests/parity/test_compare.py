@@ -1,7 +1,5 @@
 """What the comparison sees, and what no allowlist can hide."""
 
-import copy
-
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -122,11 +120,21 @@ def test_ids_times_paths_and_the_size_of_deltas_make_no_difference():
     assert [*compare(expected, run("/b", SECOND, 1_800_000_000_000, "one two"))], "seconds are not milliseconds"
 
 
-def test_only_the_listed_races_are_settled():
-    def settled(*frames):
-        return races.settle([Step("step", {"alice": copy.deepcopy([*frames])})])[0].received["alice"]
+def settled(*frames):
+    return races.settle([Step("step", {"alice": [*frames]})])[0].received["alice"]
 
-    started, warning, other = reply("turn/start"), note("warning"), note("other")
-    assert settled(started, warning) == settled(warning, started) == [warning, started]
-    assert settled(started, other, warning) == [started, other, warning]
-    assert settled(other, other) == [other, other]
+
+@pytest.mark.parametrize("at", range(5))
+def test_a_loose_reply_is_settled_wherever_it_came(at):
+    started, warning, *work = reply("turn/start"), note("warning"), note("a"), note("b"), note("warning")
+    frames = [warning, *work]
+    frames.insert(at, started)
+    assert settled(*frames) == [warning, started, *work]
+
+
+def test_only_the_listed_races_are_settled():
+    updated, completed = (note(f"fuzzyFileSearch/session{word}") for word in ("Updated", "Completed"))
+    other, named = note("other"), reply("thread/name/set")
+    assert settled(completed, updated) == [updated, completed]
+    for frames in ([completed, other, updated], [other, named], [named, other], [other, other]):
+        assert settled(*frames) == frames
