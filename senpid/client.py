@@ -18,7 +18,7 @@ import msgspec
 from websockets.asyncio.client import ClientConnection, connect, unix_connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
-from senpid.protocol import envelope
+from senpid.protocol import close_codes, envelope
 from senpid.protocol.envelope import Json, RequestId
 from senpid.protocol.errors import (
     METHOD_NOT_FOUND,
@@ -192,7 +192,7 @@ class Client:
 
     async def close(self) -> None:
         """Close the connection. Calls that still wait raise `Closed`. Closing twice does no harm."""
-        self._end(Closed("closed by this client", 1000))
+        self._end(Closed("closed by this client", close_codes.NORMAL))
         await self._socket.close()
         await self.done
 
@@ -230,10 +230,10 @@ class Client:
         except ConnectionClosed as error:
             return self._end(_reason_of(error))
         except Exception as error:
-            closed = Closed(f"a callback raised {error!r}", 1011)
+            closed = Closed(f"a callback raised {error!r}", close_codes.INTERNAL_ERROR)
             closed.__cause__ = error
             self._end(closed)
-            await self._socket.close(1011)
+            await self._socket.close(closed.code)
             return closed
 
     def _dispatch(self, frame: str) -> None:
@@ -272,4 +272,4 @@ class Client:
 def _reason_of(error: ConnectionClosed) -> Closed:
     if close := error.rcvd or error.sent:
         return Closed(close.reason or f"the connection was closed with code {close.code}", close.code)
-    return Closed("the connection was lost", 1006)
+    return Closed("the connection was lost", close_codes.ABNORMAL)

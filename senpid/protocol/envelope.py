@@ -89,6 +89,11 @@ def with_params(frame: Frame, params: Raw, changes: Json) -> bytes:
         return bytes(frame)
 
 
+def now_ms() -> int:
+    """The time as every `...AtMs` member gives it."""
+    return time.time_ns() // 1_000_000
+
+
 def request(request_id: RequestId, method: str, params: object = None) -> bytes:
     head = {"id": request_id, "method": method}
     return encode(head if params is None else head | {"params": params})
@@ -96,7 +101,7 @@ def request(request_id: RequestId, method: str, params: object = None) -> bytes:
 
 def notification(method: str, params: object = None) -> bytes:
     head = {"method": method} if params is None else {"method": method, "params": params}
-    return encode(head | {"emittedAtMs": time.time_ns() // 1_000_000})
+    return encode(head | {"emittedAtMs": now_ms()})
 
 
 def reply(request_id: RequestId, result: object) -> bytes:

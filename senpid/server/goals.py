@@ -3,8 +3,8 @@
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
+from senpid.protocol.envelope import now_ms
 from senpid.server.errors import refusal
-from senpid.server.ids import now_ms
 from senpid.server.params import GoalSet, GoalStatus
 
 

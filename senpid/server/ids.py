@@ -8,10 +8,6 @@ def now_us() -> int:
     return time.time_ns() // 1000
 
 
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
-
-
 def new_id() -> str:
     """A version 7 UUID. Its 12 bits of sub-millisecond time make ids sort in order of creation."""
     ms, ns = divmod(time.time_ns(), 1_000_000)

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Raw
 
-from senpid.protocol.envelope import Json, encode
-from senpid.server.ids import now_ms
+from senpid.protocol.envelope import Json, encode, now_ms
 from senpid.server.store import history
 from senpid.server.store.database import Write
 from senpid.server.store.history import ItemKey

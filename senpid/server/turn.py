@@ -22,10 +22,10 @@ from senpid.agent.items import (
     Reasoning,
 )
 from senpid.errors import SenpidError
-from senpid.protocol.envelope import Json, encode
+from senpid.protocol.envelope import Json, encode, now_ms
 from senpid.server import wire
 from senpid.server.approvals import DECISIONS
-from senpid.server.ids import new_id, now_ms
+from senpid.server.ids import new_id
 from senpid.server.params import GoalStatus
 from senpid.server.settings import LOCAL
 from senpid.server.store import history, threads

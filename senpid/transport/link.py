@@ -6,15 +6,9 @@ from collections.abc import Callable
 from itertools import takewhile
 from typing import NamedTuple, cast
 
+from senpid.protocol import close_codes
 from senpid.protocol.envelope import Frame
 from senpid.protocol.limits import MAX_QUEUED_BYTES
-
-NORMAL = 1000
-GOING_AWAY = 1001
-POLICY_VIOLATION = 1008
-TOO_BIG = 1009
-INTERNAL_ERROR = 1011
-TRY_AGAIN_LATER = 1013
 
 _WRITE_BYTES = 256 * 1024
 _LINGER_SECONDS = 60.0  # how long a closed link waits for its peer to read the rest
@@ -53,7 +47,7 @@ class Link(asyncio.Protocol):
         """Queue one message. A message for a closed link is dropped."""
         raise NotImplementedError
 
-    def close(self, code: int = NORMAL, reason: str = "") -> None:
+    def close(self, code: int = close_codes.NORMAL, reason: str = "") -> None:
         """Close once all that is queued has been sent."""
         if self.closed:
             return
@@ -102,7 +96,7 @@ class Link(asyncio.Protocol):
                 self._largest = size
             if self.backlog - self._largest > MAX_QUEUED_BYTES and not self.closed:
                 self._drop_queue()
-                self.close(TRY_AGAIN_LATER, "the client stopped reading")
+                self.close(close_codes.TRY_AGAIN_LATER, "the client stopped reading")
         if not self._corked:
             self._corked = True
             self._loop.call_soon(self._flush)

@@ -14,8 +14,8 @@ from websockets.http11 import Request, Response
 from websockets.server import ServerProtocol
 
 from senpid.errors import describe
-from senpid.protocol import limits
-from senpid.transport.link import GOING_AWAY, POLICY_VIOLATION, Link, Peer
+from senpid.protocol import close_codes, limits
+from senpid.transport.link import Link, Peer
 from senpid.transport.sockets import BoundSocket, raise_descriptor_limit
 from senpid.transport.websocket import QUIET, WebSocketLink
 
@@ -74,7 +74,7 @@ class Listeners:
             self._token = token
             for link in list(self._admitted):
                 if link.peer.kind == "tcp":
-                    link.close(POLICY_VIOLATION, "the token has changed")
+                    link.close(close_codes.POLICY_VIOLATION, "the token has changed")
 
     def stop_accepting(self) -> None:
         for bound in list(self.sockets):
@@ -87,7 +87,7 @@ class Listeners:
             link.abort()
         links = list(self._admitted)
         for link in links:
-            link.close(GOING_AWAY, reason)
+            link.close(close_codes.GOING_AWAY, reason)
         # A client that is behind gets more time for as long as it goes on reading.
         began = progress_at = self._loop.time()
         least = sum(link.undelivered for link in links)

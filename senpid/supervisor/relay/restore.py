@@ -1,9 +1,9 @@
 """Making a new backend look like the old one, and closing the books on what was cut."""
 
-import time
 from contextlib import suppress
 
-from senpid.protocol.envelope import Json
+from senpid.protocol import close_codes
+from senpid.protocol.envelope import Json, now_ms
 from senpid.protocol.errors import INTERNAL_ERROR, RpcError
 from senpid.supervisor.relay import monitor as monitoring
 from senpid.supervisor.relay.fields import table, text
@@ -94,7 +94,6 @@ async def read_cut_turns(hub: Hub, monitor: Upstream) -> dict[str, list[Json]]:
 
 def end_cut_turns(hub: Hub, stored: dict[str, list[Json]], reason: str) -> None:
     """Give each client one ending for each turn and item that it saw begin."""
-    now_ms = time.time_ns() // 1_000_000
     endings = []
     for session in hub.sessions:
         for turn in session.turns:
@@ -103,7 +102,7 @@ def end_cut_turns(hub: Hub, stored: dict[str, list[Json]], reason: str) -> None:
                 turn.id = _id_of_joined_turn(hub, turn.thread_id, past)
             record = next((known for known in past if known.get("id") == turn.id), {})
             if turn.id and not session.turns.has_ended(turn.thread_id, turn.id):
-                for params in turn.item_endings(record, now_ms):
+                for params in turn.item_endings(record, now_ms()):
                     session.notify("item/completed", params)
                 endings.append((session, turn.ending(record, reason)))
     for thread_id in hub.cut_threads:
@@ -129,7 +128,7 @@ async def rejoin(hub: Hub, session: Session, upstream: Upstream) -> None:
         try:
             await upstream.ask("initialize", session.hello)
         except RpcError as error:
-            session.wire.close(1011, f"the backend refused this client: {error.message}")
+            session.wire.close(close_codes.INTERNAL_ERROR, f"the backend refused this client: {error.message}")
             return
         if session.said_initialized:
             upstream.send(monitoring.INITIALIZED)

@@ -5,7 +5,7 @@ from functools import partial
 
 import msgspec
 
-from senpid.protocol import envelope
+from senpid.protocol import close_codes, envelope
 from senpid.protocol.envelope import Envelope, Frame, Json, RequestId
 from senpid.protocol.errors import INTERNAL_ERROR, OVERLOADED, RpcError
 from senpid.protocol.limits import MAX_QUEUED_BYTES, MAX_REQUESTS_IN_FLIGHT
@@ -25,7 +25,6 @@ _WATCHED = MAYBE_NOISE | {
     "thread/settings/updated",
     "thread/deleted",
 }
-_TRY_AGAIN_LATER = 1013
 
 
 class _About(msgspec.Struct, rename="camel", gc=False):
@@ -188,7 +187,7 @@ class Router:
             await monitor.try_ask("thread/loaded/list", {"limit": 1})
             if session.upstream is upstream:
                 self.cut(session, "the backend closed this connection")
-                session.wire.close(_TRY_AGAIN_LATER, "the backend closed this connection")
+                session.wire.close(close_codes.TRY_AGAIN_LATER, "the backend closed this connection")
                 self.release()
 
     def _pass_reply(self, session: Session, call: Call, reply: Envelope, frame: Frame) -> None:
