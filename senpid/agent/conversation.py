@@ -81,7 +81,7 @@ class Conversation:
     async def close(self) -> None:
         """End what this thread's commands left running."""
         if self._memory.may_have_processes:
-            await asyncio.to_thread(process.kill_marked, self._memory.mark)
+            await process.kill_marked(self._memory.mark)
 
     async def _step(self, host: Host, request: Request) -> Sequence[ToolCall]:
         """One answer of the model, with room made for it if need be."""

@@ -8,12 +8,12 @@ import signal
 from collections.abc import Callable
 
 from senpid.agent.sandbox.launch import MARK_VARIABLE, Launch
+from senpid.instance import tree
 
 KEPT_BYTES = 1024 * 1024
 
 _READ_BYTES = 256 * 1024
 _LAST_READS = 8  # enough to empty a pipe, but a background writer cannot keep us here
-_SWEEPS = 10
 
 
 class Output:
@@ -94,18 +94,6 @@ async def run(launch: Launch, output: Output, timeout: float) -> int | None:
                     break
 
 
-def kill_marked(prefix: str) -> None:
-    """Kill each process whose mark starts with `prefix`. It reads the process table, so use a thread."""
-    import psutil
-
-    killed: set[psutil.Process] = set()
-    for _ in range(_SWEEPS):  # again, for children forked during a sweep
-        before = len(killed)
-        for pid in psutil.pids():
-            with contextlib.suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                if process.environ().get(MARK_VARIABLE, "").startswith(prefix):
-                    process.kill()
-                    killed.add(process)
-        if len(killed) == before:
-            return
+async def kill_marked(prefix: str) -> None:
+    """End what the commands whose marks start with `prefix` left running."""
+    await asyncio.to_thread(tree.sweep, prefix, MARK_VARIABLE)

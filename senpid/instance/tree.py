@@ -28,7 +28,7 @@ def new_mark(instance: Instance) -> str:
     return mark_prefix(instance) + os.urandom(8).hex()
 
 
-def sweep(prefix: str) -> int:
+def sweep(prefix: str, variable: str = MARK_VARIABLE) -> int:
     """Kill every process whose mark starts with `prefix`, and their descendants. Returns how many."""
     import psutil
 
@@ -40,7 +40,7 @@ def sweep(prefix: str) -> int:
         for pid in set(psutil.pids()) - spared:
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                if process.environ().get(MARK_VARIABLE, "").startswith(prefix):
+                if process.environ().get(variable, "").startswith(prefix):
                     found += [process, *process.children(recursive=True)]
         return found
 

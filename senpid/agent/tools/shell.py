@@ -1,6 +1,5 @@
 """The shell tool."""
 
-import asyncio
 import functools
 import os
 import shlex
@@ -60,7 +59,7 @@ async def _run(context: ToolContext, arguments: _Arguments) -> str:
             item.aggregated_output = output.text() or None
             item.duration_ms = milliseconds_since(started)
             if code is None:  # a sandbox too, if it was killed before it could tie its life to its parent
-                await asyncio.to_thread(process.kill_marked, mark)
+                await process.kill_marked(mark)
         item.exit_code = _TIMED_OUT if code is None else code
         item.status = "completed" if code == 0 else "failed"
     text = output.text(context.agent.tool_output_limit)
