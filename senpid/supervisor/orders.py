@@ -19,7 +19,6 @@ from senpid.supervisor.relay.upstream import BackendGone
 Progress = Callable[[str], object]
 _RECHECK_SECONDS = 1.0  # nothing announces the end of a background terminal
 _INTERRUPT_SECONDS = 5.0
-_INTERRUPT_ATTEMPTS = 20
 _CHECK_SECONDS = 30.0
 _SURVEY_SECONDS = 1.0
 _SETTLE_SECONDS = 5.0  # most requests in flight are over sooner
@@ -113,7 +112,15 @@ async def finish_turns(keeper: Keeper, deadline: Callable[[], float], progress: 
     await survey(keeper)
     awaited = {thread: thread.turns_ended for thread in work.busy_threads(hub)}
     interrupted: dict[tuple[Thread, int], float] = {}
+    asked: set[tuple[Thread, int]] = set()
     last_waited = keeper.now()
+
+    async def interrupt(thread: Thread) -> None:
+        asked.add(turn := (thread, thread.turns_ended))
+        try:
+            await monitor.interrupt(hub.require_monitor(), thread)
+        except RpcError:
+            asked.remove(turn)  # Codex refuses while a turn is still starting, so the next pass asks again
 
     def is_awaited(thread: Thread) -> bool:
         return awaited.get(thread) == thread.turns_ended and not thread.waits_for_person and keeper.now() < deadline()
@@ -126,10 +133,11 @@ async def finish_turns(keeper: Keeper, deadline: Callable[[], float], progress: 
         busy, now = work.busy_threads(hub), keeper.now()
         for thread in busy:
             turn = (thread, thread.turns_ended)
-            if thread.active and not is_awaited(thread) and turn not in interrupted:
-                interrupted[turn] = now
-                progress(f"interrupting the turn of thread {thread.id}")
-                hub.in_background(_try_to_interrupt(keeper, thread))
+            if thread.active and not is_awaited(thread) and turn not in asked:
+                if turn not in interrupted:
+                    interrupted[turn] = now
+                    progress(f"interrupting the turn of thread {thread.id}")
+                hub.in_background(interrupt(thread))
         waiting = [thread for thread in busy if is_awaited(thread)]
         if waiting:
             last_waited = now
@@ -140,13 +148,3 @@ async def finish_turns(keeper: Keeper, deadline: Callable[[], float], progress: 
         elif not busy or now > max([last_waited, *interrupted.values()]) + _INTERRUPT_SECONDS:
             return
         await keeper.until_changed(picture, 0.25)
-
-
-async def _try_to_interrupt(keeper: Keeper, thread: Thread) -> None:
-    """Codex refuses while a turn is still starting, so a refusal is not the end of it."""
-    hub, turns_ended = keeper.relay.hub, thread.turns_ended
-    for _ in range(_INTERRUPT_ATTEMPTS):
-        if hub.monitor and thread.active and thread.turns_ended == turns_ended:
-            with suppress(RpcError):
-                await monitor.interrupt(hub.monitor, thread)
-                return
