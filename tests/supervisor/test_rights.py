@@ -2,14 +2,18 @@
 
 import contextlib
 import json
+import os
+import signal
 import uuid
 
 import pytest
 
 from senpid.client import RpcError
+from tests.support.peer import text_input
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
+APPROVAL = "item/commandExecution/requestApproval"
 WORKSPACE = {"sandbox": "workspace-write", "approvalPolicy": "never"}
 CLIENTS = {
     "experimental": {},
@@ -105,6 +109,40 @@ async def test_every_setting_comes_back_as_it_was(codex_daemon, start, update):
     codex_daemon.run("restart")
     async with codex_daemon.peer(experimental=False) as plain:
         assert await settings(plain) == woken
+
+
+@pytest.mark.parametrize("loader", ["senpid", "client"])
+async def test_a_turn_that_starts_by_itself_gets_no_environment_that_its_thread_lacks(codex_daemon, loader):
+    daemon, made = codex_daemon, codex_daemon.project / "made"
+    async with daemon.peer() as first:
+        thread = await first.start_thread(cwd=str(daemon.project), environments=[], approvalPolicy="untrusted")
+        await first.start_turn(thread, "hold it")
+        await first.event("item/agentMessage/delta")
+        queued = {"threadId": thread, "input": text_input(f"run touch {made}"), "clientUserMessageId": "queued"}
+        await first.call("thread/queue/add", queued)
+        if loader == "senpid":
+            daemon.kill_backend()
+        else:
+            os.kill(daemon.status()["pid"], signal.SIGKILL)
+            await until(lambda: not daemon.processes())
+            daemon.start()
+    async with daemon.peer() as peer:
+        reply = await peer.call("thread/resume", {"threadId": thread})
+        await until(lambda: "function_call_output" in json.dumps(daemon.model.requests) or peer.events(APPROVAL))
+    assert not made.exists() and not peer.events(APPROVAL)
+    restored = [reply["thread"]["environments"], reply["sandbox"], reply["approvalPolicy"]]
+    assert restored == [[], {"type": "dangerFullAccess"}, "untrusted"]
+
+
+async def test_a_turn_sent_straight_after_a_resume_waits_for_the_rights(codex_daemon):
+    async with codex_daemon.peer() as peer:
+        thread = await peer.start_thread(cwd=str(codex_daemon.project), environments=[], sandbox="read-only")
+        await peer.turn(thread, "say one")
+    codex_daemon.run("restart")
+    async with codex_daemon.peer() as peer:
+        resume = await peer.request("thread/resume", {"threadId": thread})
+        assert "No usable execution environment" in await peer.turn(thread, "run true")
+        assert (await peer.reply(resume))["result"]["activePermissionProfile"] is None
 
 
 async def test_config_overrides_last_and_added_mcp_servers_stay_off_the_disk(codex_daemon):

@@ -46,16 +46,17 @@ def prepare(hub: Hub, session: Session, call: Call) -> Json | None:
 
 
 def rights_in_flux(hub: Hub, thread_id: str, asker: Session) -> bool:
-    """Whether another client is changing or reading this thread's rights.
+    """Whether another client is changing or reading this thread's rights, or any client is resuming it.
 
     Replies on two connections can reach us in either order, and the later one is what gets recorded.
-    So such requests take turns.
+    So such requests take turns. And what a resume gives may have to be corrected before it is used.
     """
     return any(
         call.thread_id == thread_id and call.method in TOUCHES_RIGHTS
         for session in (*hub.sessions, *hub.departed)
-        if session is not asker and session.upstream
+        if session.upstream
         for call in session.upstream.calls.values()
+        if session is not asker or call.method == "thread/resume"
     )
 
 

@@ -149,10 +149,18 @@ async def subscribe(hub: Hub, session: Session, upstream: Upstream, thread: Thre
     status = table(reply, "thread", "status")
     if status.get("type") == "active":  # a goal or queued input has started a turn already
         session.notify("thread/status/changed", {"threadId": thread.id, "status": status})
-        for running in await monitoring.latest_turns(hub.monitor or upstream, thread.id, 1, "notLoaded"):
-            turn = session.turns.open(thread.id, text(running, "id")) if running.get("status") == "inProgress" else None
-            if turn and not turn.announced:
-                turn.announced = turn.announced_by_relay = True
-                session.notify("turn/started", {"threadId": thread.id, "turn": running})
+        upstream.pause()  # or its items could reach the client before its start
+        try:
+            await _announce_running_turn(hub, session, thread)
+        finally:
+            upstream.resume()
     # Requests about one thread are served in order, so this reply follows the resume's notifications.
     await upstream.try_ask("thread/goal/get", {"threadId": thread.id})
+
+
+async def _announce_running_turn(hub: Hub, session: Session, thread: Thread) -> None:
+    for running in await monitoring.latest_turns(hub.require_monitor(), thread.id, 1, "notLoaded"):
+        turn = session.turns.open(thread.id, text(running, "id")) if running.get("status") == "inProgress" else None
+        if turn and not turn.announced:
+            turn.announced = turn.announced_by_relay = True
+            session.notify("turn/started", {"threadId": thread.id, "turn": running})
