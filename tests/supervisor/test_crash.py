@@ -12,7 +12,7 @@ import pytest
 from senpid.client import RpcError
 from senpid.errors import SenpidError
 from senpid.manage import control
-from tests.support.peer import Peer
+from tests.support.peer import Peer, text_input
 from tests.support.schema import check_frame
 from tests.support.waiting import until
 
@@ -108,6 +108,21 @@ async def test_a_goal_goes_on_after_a_crash_and_its_turns_are_whole(daemon, mode
         await peer.ending(next_turn)
         assert ids(peer.events("turn/started"), "turn").count(next_turn) == 1
         assert (await peer.call("thread/resume", {"threadId": thread}))["sandbox"]["type"] == "workspaceWrite"
+
+
+async def test_queued_input_runs_after_a_crash_and_its_start_comes_before_its_items(codex_daemon):
+    async with codex_daemon.peer() as peer:
+        thread = await peer.start_thread()
+        cut = await peer.start_turn(thread, "hold it")
+        await peer.event("item/agentMessage/delta")
+        queued = {"threadId": thread, "input": text_input("hold on"), "clientUserMessageId": "queued"}
+        await peer.call("thread/queue/add", queued)
+        codex_daemon.kill_backend()
+        await peer.ending(cut)
+        since = peer.frames.index(await peer.event("turn/completed")) + 1
+        await peer.event("turn/started", since)
+        told = [frame["method"] for frame in peer.frames[since:] if frame["method"].startswith(("turn/", "item/"))]
+        assert told[0] == "turn/started"
 
 
 async def test_each_request_in_flight_gets_one_error_and_is_not_sent_again(senpid):
