@@ -34,7 +34,7 @@ def row_of(scenario, codex):
     row, problems = Counter(), []
     for target in TARGETS:
         try:
-            expected, verdict = reference(scenario, codex), judge(scenario, target, codex)
+            expected, verdict = reference(scenario, codex, ()), judge(scenario, target, codex)
         except (AssertionError, RpcError, SenpidError) as error:
             found = [f"the scenario could not be played: {error}"]
         else:

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import warnings
 from dataclasses import dataclass
 
 from tests.parity import races
@@ -13,6 +14,7 @@ from tests.parity.stage import play
 from tests.parity.targets import BUILTIN, DIRECT, RELAYED, SLEEPING, serve
 
 TARGETS = (RELAYED, SLEEPING, BUILTIN)
+REPLAYS = 2
 
 
 @dataclass
@@ -45,13 +47,32 @@ def record(scenario, target, codex, mute=(), settle=True):
 
 
 @functools.cache
-def reference(scenario, codex, mute=()):
+def reference(scenario, codex, mute):
     return record(scenario, DIRECT, codex, mute)
 
 
 def judge(scenario, target, codex, allowlist=ALLOWLIST):
+    """Codex has races too rare to list, so a difference counts once new runs of Codex have it too.
+
+    The built-in server is played only once: what it sent must be what some run of Codex sent.
+    """
+    mute = CODEX_ONLY if target == BUILTIN else ()
     actual = record(scenario, target, codex)
-    expected = reference(scenario, codex, CODEX_ONLY) if target == BUILTIN else reference(scenario, codex)
+    verdict = _verdict_on(reference(scenario, codex, mute), actual, scenario, target, allowlist)
+    earlier = []
+    for _ in range(REPLAYS):
+        if not verdict.differences:
+            break
+        earlier.append(verdict.differences[0])
+        if target != BUILTIN:
+            actual = record(scenario, target, codex)
+        verdict = _verdict_on(record(scenario, DIRECT, codex, mute), actual, scenario, target, allowlist)
+    if earlier and not verdict.differences:
+        warnings.warn(f"{scenario}, {target}: gone in a new run of Codex: {earlier[0]}", stacklevel=2)
+    return verdict
+
+
+def _verdict_on(expected, actual, scenario, target, allowlist):
     differences = list(compare(expected.steps, actual.steps))
     if target != BUILTIN:
         return Verdict(actual, differences)

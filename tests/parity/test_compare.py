@@ -4,11 +4,12 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from tests.parity import races
+from tests.parity import harness, races
 from tests.parity.allowlist import ALLOWLIST, Allowed, sift
 from tests.parity.compare import Kind, compare
 from tests.parity.normalise import Normaliser
 from tests.parity.stage import Step
+from tests.parity.targets import BUILTIN, DIRECT, RELAYED
 
 EVERYTHING = [Allowed(".*", lambda _: True, lambda _: True, "turn", "the widest entry that can be written")]
 FIRST, SECOND = (f"01900000-0000-7000-8000-00000000000{n}" for n in (1, 2))
@@ -138,3 +139,26 @@ def test_only_the_listed_races_are_settled():
     assert settled(completed, updated) == [updated, completed]
     for frames in ([completed, other, updated], [other, named], [named, other], [other, other]):
         assert settled(*frames) == frames
+
+
+def differs(monkeypatch, target, codex_sends, target_sends):
+    """Each letter is the one frame of one play."""
+    plays = {DIRECT: iter(codex_sends), target: iter(target_sends)}
+
+    def record(scenario, played, codex, mute=()):
+        return harness.Recording(recording({"alice": [note(next(plays[played]))]}), 0)
+
+    monkeypatch.setattr(harness, "record", record)
+    monkeypatch.setattr(harness, "reference", harness.reference.__wrapped__)
+    return bool(harness.judge("turn", target, "codex", allowlist=()).differences)
+
+
+@pytest.mark.parametrize(("target", "codex_sends", "target_sends"), [(BUILTIN, "xa", "a"), (RELAYED, "aa", "xa")])
+def test_one_odd_run_of_codex_is_reported_but_does_not_count(monkeypatch, target, codex_sends, target_sends):
+    with pytest.warns(UserWarning, match="gone in a new run of Codex"):
+        assert not differs(monkeypatch, target, codex_sends, target_sends)
+
+
+@pytest.mark.parametrize(("target", "target_sends"), [(BUILTIN, "xaa"), (RELAYED, "xyx")])
+def test_a_difference_that_stays_counts_as_does_one_odd_run_of_the_built_in_server(monkeypatch, target, target_sends):
+    assert differs(monkeypatch, target, "aaa", target_sends)

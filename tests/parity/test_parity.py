@@ -15,7 +15,7 @@ from tests.support.codex import CODEX
 def test_no_target_differs_from_codex(scenario):
     with ThreadPoolExecutor() as pool:
         verdicts = {target: pool.submit(judge, scenario, target, CODEX) for target in (SLEEPING, RELAYED, BUILTIN)}
-        assert len(reference(scenario, CODEX).frames) > 20
+        assert len(reference(scenario, CODEX, ()).frames) > 20
     problems = [f"{target}: {problem}" for target, verdict in verdicts.items() for problem in verdict.result().problems]
     assert not problems, "\n".join(problems)
     assert verdicts[SLEEPING].result().recording.sleeps >= 5
@@ -32,4 +32,4 @@ def test_every_entry_has_a_reason_and_a_scenario_that_must_use_it():
 
 
 def test_codex_sends_each_notification_that_its_clients_opt_out_of():
-    assert {frame.get("method") for frame in reference("settings", CODEX).frames} >= {*CODEX_ONLY}
+    assert {frame.get("method") for frame in reference("settings", CODEX, ()).frames} >= {*CODEX_ONLY}
