@@ -212,6 +212,29 @@ def test_thread_starts_that_are_being_stored_when_the_backend_hangs_each_get_an_
     assert [frame["id"] for frame in client.frames if "error" in frame] == [1, 2, 3]
 
 
+def test_news_of_settings_is_hidden_during_a_replay_only():
+    world = World()
+    client = SimulatedClient(world, {})
+    client.call("thread/start", sandbox="read-only")
+    world.settle()
+    [thread] = client.threads
+
+    def announce(end, **params):
+        world.backend.tell([end], "thread/settings/updated", threadId=thread, threadSettings={})
+        return {}
+
+    world.kill_backend()
+    while world.backend is None:
+        world.waiting_ends()[0].deliver()
+        world.start_if_wanted()
+    world.backend.thread_goal_get = announce  # the replay's last request about a thread
+    world.settle()
+    assert not client.events("thread/settings/updated")
+    client.call("thread/goal/get", threadId=thread)
+    world.settle()
+    assert len(client.events("thread/settings/updated")) == 1
+
+
 def test_what_the_relay_remembers_stays_bounded():
     world = World()
     for _ in range(200):

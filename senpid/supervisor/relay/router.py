@@ -19,12 +19,7 @@ from senpid.supervisor.relay.upstream import Call, Upstream, Wire
 
 _READ_WHOLE = frozenset({*requests.HANDLERS, *holds.ENDED_BY})
 _FOLLOWED = frozenset({*TURN_PROGRESS, *TEXT_DELTAS})
-_WATCHED = MAYBE_NOISE | {
-    *holds.ENDED_BY,
-    "serverRequest/resolved",
-    "thread/settings/updated",
-    "thread/deleted",
-}
+_WATCHED = MAYBE_NOISE | {*holds.ENDED_BY, "serverRequest/resolved", "thread/settings/updated", "thread/deleted"}
 
 
 class _About(msgspec.Struct, rename="camel", gc=False):
