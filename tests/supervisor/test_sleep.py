@@ -59,6 +59,7 @@ async def test_the_idle_timeout_puts_it_to_sleep_although_a_client_polls(senpid,
     senpid.use("codex", model).start("--idle-timeout", "1s")
     async with senpid.peer() as peer:
         thread = await peer.start_thread()
+        starts = senpid.log().count("backend starting")
 
         async def poll():
             with pytest.raises(RpcError):
@@ -74,7 +75,7 @@ async def test_the_idle_timeout_puts_it_to_sleep_although_a_client_polls(senpid,
             assert await newcomer.call("thread/unsubscribe", {"threadId": thread}) == {"status": "notSubscribed"}
         assert await peer.call("thread/unsubscribe", {"threadId": thread}) == {"status": "unsubscribed"}
         assert senpid.json("status")["backend"] | {"state": "sleeping", "pid": None} == senpid.status()["backend"]
-        assert senpid.log().count("backend starting") == 1
+        assert senpid.log().count("backend starting") == starts
 
 
 async def test_a_newcomer_is_greeted_the_same_asleep_as_awake(daemon):
