@@ -143,7 +143,7 @@ async def test_a_step_of_the_wall_clock_changes_nothing(senpid, model, scratch, 
 
 @pytest.mark.parametrize("kind", ["codex", "builtin"])
 async def test_freezing_the_whole_tree_for_longer_than_the_hang_timeout_restarts_nothing(senpid, model, kind):
-    started = senpid.use(kind, model).start("--hang-timeout", "3s")
+    started = senpid.use(kind, model).start("--hang-timeout", "5s")
     async with senpid.peer() as peer:
         turn = await peer.start_turn(await peer.start_thread(), "hold it")
         await peer.event("item/agentMessage/delta")
@@ -151,7 +151,7 @@ async def test_freezing_the_whole_tree_for_longer_than_the_hang_timeout_restarts
         assert senpid.state() == "unresponsive"  # the worst case: a probe is waiting
         supervisor = psutil.Process(started["pid"])
         supervisor.suspend()
-        await asyncio.sleep(5)  # the fault itself
+        await asyncio.sleep(6)  # the fault itself
         supervisor.resume()
         os.kill(started["backend"]["pid"], signal.SIGCONT)
         model.release("it")

@@ -174,8 +174,8 @@ def test_another_servers_socket_is_never_replaced(senpid):
 
 def test_a_frozen_backend_is_reported_and_replaced_after_the_hang_timeout(senpid):
     pid = senpid.start_stand_in("--hang-timeout", "6s")["backend"]["pid"]
-    os.kill(pid, signal.SIGSTOP)
     frozen_at = time.monotonic()
+    os.kill(pid, signal.SIGSTOP)
     first = senpid.run("status", "--json", check=False)
     assert (first.returncode, json.loads(first.stdout)["backend"]["state"]) == (1, "unresponsive")
     wait_until(lambda: not is_alive(pid))
