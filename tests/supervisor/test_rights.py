@@ -13,7 +13,6 @@ from tests.support.peer import text_input
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
-APPROVAL = "item/commandExecution/requestApproval"
 WORKSPACE = {"sandbox": "workspace-write", "approvalPolicy": "never"}
 CLIENTS = {
     "experimental": {},
@@ -111,27 +110,54 @@ async def test_every_setting_comes_back_as_it_was(codex_daemon, start, update):
         assert await settings(plain) == woken
 
 
-@pytest.mark.parametrize("loader", ["senpid", "client"])
-async def test_a_turn_that_starts_by_itself_gets_no_environment_that_its_thread_lacks(codex_daemon, loader):
-    daemon, made = codex_daemon, codex_daemon.project / "made"
+async def lose_the_backend(daemon, loader):
+    """Who loads a thread again depends on whether the supervisor survives."""
+    if loader == "senpid":
+        daemon.kill_backend()
+    else:
+        os.kill(daemon.status()["pid"], signal.SIGKILL)
+        await until(lambda: not daemon.processes())
+        daemon.start()
+
+
+@pytest.mark.parametrize(
+    ("loader", "stated"), [("senpid", {}), ("client", {}), ("client", {"sandbox": "workspace-write"})]
+)
+async def test_a_goal_goes_on_only_once_its_thread_has_lost_its_environment_again(codex_daemon, loader, stated):
+    daemon, requests = codex_daemon, codex_daemon.model.requests
     async with daemon.peer() as first:
-        thread = await first.start_thread(cwd=str(daemon.project), environments=[], approvalPolicy="untrusted")
+        thread = await first.start_thread(cwd=str(daemon.project), environments=[])
         await first.start_turn(thread, "hold it")
         await first.event("item/agentMessage/delta")
-        queued = {"threadId": thread, "input": text_input(f"run touch {made}"), "clientUserMessageId": "queued"}
-        await first.call("thread/queue/add", queued)
-        if loader == "senpid":
-            daemon.kill_backend()
-        else:
-            os.kill(daemon.status()["pid"], signal.SIGKILL)
-            await until(lambda: not daemon.processes())
-            daemon.start()
+        await first.call("thread/goal/set", {"threadId": thread, "objective": "go on"})
+        await lose_the_backend(daemon, loader)
     async with daemon.peer() as peer:
-        reply = await peer.call("thread/resume", {"threadId": thread})
-        await until(lambda: "function_call_output" in json.dumps(daemon.model.requests) or peer.events(APPROVAL))
-    assert not made.exists() and not peer.events(APPROVAL)
-    restored = [reply["thread"]["environments"], reply["sandbox"], reply["approvalPolicy"]]
-    assert restored == [[], {"type": "dangerFullAccess"}, "untrusted"]
+        assert (await peer.call("thread/resume", {"threadId": thread} | stated))["thread"]["environments"] == []
+        await until(lambda: len(requests) > 1)
+        assert "<cwd>" not in json.dumps(requests), "the model was told of an environment"
+        assert (await peer.call("thread/goal/get", {"threadId": thread}))["goal"]["status"] == "active"
+
+
+@pytest.mark.parametrize("loader", ["senpid", "client"])
+async def test_queued_input_never_runs_in_an_environment_that_its_thread_lacks(codex_daemon, loader):
+    daemon, made = codex_daemon, codex_daemon.project / "made"
+    async with daemon.peer() as first:
+        about = {"threadId": await first.start_thread(cwd=str(daemon.project), environments=[])}
+        await first.start_turn(about["threadId"], "hold it")
+        await first.event("item/agentMessage/delta")
+        queued = {"input": text_input(f"run touch {made}"), "clientUserMessageId": "queued"}
+        await first.call("thread/queue/add", about | queued)
+        await lose_the_backend(daemon, loader)
+    async with daemon.peer() as peer:
+        with pytest.raises(RpcError, match="remove it with thread/queue/delete"):
+            await peer.call("thread/resume", about)
+        [kept] = (await peer.call("thread/queue/list", about))["data"]
+        await peer.call("thread/queue/delete", about | {"queuedSubmissionId": kept["id"]})
+        await peer.call("thread/resume", about)
+        assert not await can_write(peer, about["threadId"], made)
+        local = [{"environmentId": "local", "cwd": str(daemon.project)}]
+        await peer.turn(about["threadId"], kept["input"][0]["text"], environments=local)
+        assert made.exists()
 
 
 async def test_a_turn_sent_straight_after_a_resume_waits_for_the_rights(codex_daemon):
@@ -140,9 +166,8 @@ async def test_a_turn_sent_straight_after_a_resume_waits_for_the_rights(codex_da
         await peer.turn(thread, "say one")
     codex_daemon.run("restart")
     async with codex_daemon.peer() as peer:
-        resume = await peer.request("thread/resume", {"threadId": thread})
+        await peer.request("thread/resume", {"threadId": thread})
         assert "No usable execution environment" in await peer.turn(thread, "run true")
-        assert (await peer.reply(resume))["result"]["activePermissionProfile"] is None
 
 
 async def test_config_overrides_last_and_added_mcp_servers_stay_off_the_disk(codex_daemon):

@@ -1,21 +1,22 @@
 """A client's `thread/start`, `thread/fork` and `thread/resume`: they subscribe it, and settle the thread's rights."""
 
+from functools import partial
+
 from msgspec import Raw
 
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Frame, Json
 from senpid.protocol.errors import INTERNAL_ERROR, RpcError
-from senpid.supervisor.relay import restore
+from senpid.supervisor.relay import restore, self_starting
 from senpid.supervisor.relay.fields import skim, table, text
 from senpid.supervisor.relay.hub import Hub
 from senpid.supervisor.relay.rights import Rights, UnreadableRights, states_overrides, states_sandbox
 from senpid.supervisor.relay.session import Session
 from senpid.supervisor.relay.threads import Thread
 from senpid.supervisor.relay.turns import JOINED
-from senpid.supervisor.relay.upstream import BackendGone, Call
+from senpid.supervisor.relay.upstream import WENT_AWAY, BackendGone, Call
 
 _UNLOAD_MARGIN_SECONDS = 5.0
-_WENT_AWAY = "the backend went away before it answered"
 _CHOOSE_ANEW = "State the sandbox and approval policy in thread/resume to choose them anew."
 
 
@@ -74,7 +75,7 @@ async def _store_then_reply(hub: Hub, session: Session, call: Call, thread: Thre
     except BackendGone:
         session.unsubscribe(thread.id)
         hub.book.forget(thread.id)
-        session.refuse(call.id, RpcError(INTERNAL_ERROR, _WENT_AWAY))
+        session.refuse(call.id, RpcError(INTERNAL_ERROR, WENT_AWAY))
     upstream.resume()
 
 
@@ -96,6 +97,19 @@ class _Resume:
         self.may_reload = states_overrides(call.params) or not stays_loaded
         self._wanted = (self.recorded or Rights()).yielding_to(call.params)
         self._in_force = self.recorded if self.recorded and stays_loaded else self._wanted
+        if self._wanted.has_other_environments and not stays_loaded:
+            call.prelude = partial(self._hold_back, hub.book.note(call.thread_id, loaded=False))
+
+    async def _hold_back(self, thread: Thread) -> None:
+        try:
+            await self_starting.hold_back(self._hub.require_monitor(), thread)
+        except RpcError as error:
+            raise RpcError(error.code, f"senpid cannot resume thread {thread.id}: {error.message}") from None
+
+    def _let_go(self) -> None:
+        thread, monitor = self._hub.book.get(self._call.thread_id), self._hub.monitor
+        if thread and thread.goal_held and monitor and not thread.fault:
+            self._hub.in_background(self_starting.let_go(monitor, thread), thread)
 
     def _look_up(self, thread_id: str) -> Rights | None:
         try:
@@ -124,6 +138,7 @@ class _Resume:
         else:
             _joined(self._hub, self._session, result, self._in_force)
             self._session.wire.send(frame)
+            self._let_go()
 
     def _is_in_doubt(self, thread_id: str, result: Json) -> bool:
         if thread_id != self._call.thread_id:  # resumed by its path, so its record was not applied
@@ -143,7 +158,7 @@ class _Resume:
                 raise RpcError(INTERNAL_ERROR, "its rights are known by its id, so give that as threadId")
             settings = await restore.confirm(hub, hub.require_monitor(), thread, self._wanted, result)
         except BackendGone:
-            session.refuse(request_id, RpcError(INTERNAL_ERROR, _WENT_AWAY))
+            session.refuse(request_id, RpcError(INTERNAL_ERROR, WENT_AWAY))
         except RpcError as error:
             restore.mark_faulty(hub, thread, error.message)
             session.refuse(request_id, RpcError(INTERNAL_ERROR, f"{thread.fault}. {_CHOOSE_ANEW}"))
@@ -155,3 +170,4 @@ class _Resume:
             environments = table(settings, "thread").get("environments")
             corrected["thread"] = Raw(envelope.amended(description, environments=environments))
             session.wire.send(envelope.amended(frame, result=Raw(envelope.amended(reply.result, **corrected))))
+            self._let_go()

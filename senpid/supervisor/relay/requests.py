@@ -21,8 +21,11 @@ CHANGES_THREADS = STARTS_TURN | TOUCHES_RIGHTS | {"thread/start", "thread/fork"}
 ACCOUNT_POLLS = ("account/rateLimits/read", "account/usage/read")
 POLLS = frozenset({*ACCOUNT_POLLS, "initialize", "thread/loaded/list", "thread/unsubscribe"})
 # These run nothing, so a thread that could not be restored can still be read, tried again or removed.
-_HARMLESS = frozenset({"thread/read", "thread/turns/list", "thread/items/list", "thread/unsubscribe"})
-_ALLOWED_WHEN_FAULTY = _HARMLESS | {"thread/resume", "thread/archive", "thread/delete", "turn/interrupt"}
+_HARMLESS = frozenset(
+    {"thread/read", "thread/turns/list", "thread/items/list", "thread/queue/list", "thread/unsubscribe"}
+)
+_REMEDIES = frozenset({"thread/resume", "thread/archive", "thread/delete", "thread/queue/delete", "turn/interrupt"})
+_ALLOWED_WHEN_FAULTY = _HARMLESS | _REMEDIES
 _PROCESS_SETTINGS = ("skills/extraRoots/set", "experimentalFeature/enablement/set", "environment/add")
 _MAX_PROCESS_SETTINGS = 64
 

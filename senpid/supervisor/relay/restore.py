@@ -6,6 +6,7 @@ from senpid.protocol import close_codes
 from senpid.protocol.envelope import Json, now_ms
 from senpid.protocol.errors import INTERNAL_ERROR, RpcError
 from senpid.supervisor.relay import monitor as monitoring
+from senpid.supervisor.relay import self_starting
 from senpid.supervisor.relay.fields import table, text
 from senpid.supervisor.relay.holds import STARTED_BY
 from senpid.supervisor.relay.hub import Hub
@@ -51,8 +52,11 @@ async def _load(hub: Hub, monitor: Upstream, thread: Thread) -> None:
             await monitor.ask("thread/resume", params)
         elif rights := hub.book.rights_of(thread.id):
             thread.rights = rights
+            if rights.has_other_environments:
+                await self_starting.hold_back(monitor, thread)
             reply = await monitor.ask("thread/resume", rights.resume_params(params, experimental=True))
             await confirm(hub, monitor, thread, rights, reply)
+            await self_starting.let_go(monitor, thread)
         else:
             raise RpcError(INTERNAL_ERROR, "the backend went before its rights were known")
     except RpcError as error:

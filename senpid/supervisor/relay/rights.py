@@ -29,11 +29,6 @@ _WORKSPACE_KEYS = {
     "excludeSlashTmp": "exclude_slash_tmp",
     "excludeTmpdirEnvVar": "exclude_tmpdir_env_var",
 }
-# A resume cannot state environments, and a goal or queued input starts a turn in the default one before
-# they can be corrected. So a thread that has others is loaded with no access to anything, until then.
-_DEFAULT_ENVIRONMENTS = {"local"}
-_NO_ACCESS = "senpid-no-access"
-_NO_ACCESS_CONFIG = {"default_permissions": _NO_ACCESS, "permissions": {_NO_ACCESS: {"filesystem": {":root": "deny"}}}}
 # Config keys that say what a setting says too. The setting is the later word.
 _SANDBOX_CONFIG = ("sandbox_mode", "default_permissions")
 _SETTING_OF_CONFIG = {
@@ -65,6 +60,11 @@ class Rights:
     settings: Json = field(default_factory=dict)
     config: Json = field(default_factory=dict)
     instructions: Json = field(default_factory=dict)
+
+    @property
+    def has_other_environments(self) -> bool:
+        """Whether they differ from the one that a resume gives."""
+        return "environments" in self.settings and _environment_ids(self.settings) != {"local"}
 
     def reported(self, reply: Json) -> "Rights":
         """With the settings in a start, resume or fork reply."""
@@ -136,13 +136,8 @@ class Rights:
         ours = _pick(settings, (*_RESUMABLE, _ROOTS) if experimental else _RESUMABLE) | rights.instructions
         if effort := settings.get("reasoningEffort"):
             config["model_reasoning_effort"] = effort  # naming a model would drop the saved effort
-        sandbox, profile = table(settings, "sandbox"), text(settings, _PROFILE, "id")
-        has_other_environments = "environments" in settings and _environment_ids(settings) != _DEFAULT_ENVIRONMENTS
-        if has_other_environments and (sandbox or profile):
-            config = merged(config, _NO_ACCESS_CONFIG)
-            if "approvalPolicy" in ours:
-                ours["approvalPolicy"] = "never"
-        elif profile:
+        sandbox = table(settings, "sandbox")
+        if profile := text(settings, _PROFILE, "id"):
             if experimental:
                 ours["permissions"] = profile
             else:
@@ -173,15 +168,14 @@ class Rights:
         return update
 
     def exceeded_by(self, reply: Json) -> list[str]:
-        """The settings in a resume reply that are provisional, or cannot be shown to be within these rights."""
+        """The settings in a resume reply that cannot be shown to be within these rights."""
         wanted, actual = self.settings, _settings_of(reply)
         exact = _pick(wanted, ("approvalPolicy", "approvalsReviewer", "cwd"))
         wider = [key for key, value in exact.items() if _plain(actual.get(key)) != _plain(value)]
         if (profile := text(wanted, _PROFILE, "id")) and profile != text(actual, _PROFILE, "id"):
             wider.append(_PROFILE)
         sandbox = table(wanted, "sandbox")
-        still_shut = text(actual, _PROFILE, "id") == _NO_ACCESS
-        if still_shut or (sandbox and _is_wider(table(actual, "sandbox"), sandbox, _workspace(wanted))):
+        if sandbox and _is_wider(table(actual, "sandbox"), sandbox, _workspace(wanted)):
             wider.append("sandbox")
         if _ROOTS in wanted and any(root not in rows(wanted, _ROOTS) for root in rows(actual, _ROOTS)):
             wider.append(_ROOTS)

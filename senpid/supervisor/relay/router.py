@@ -1,6 +1,6 @@
 """Routing: each client has its own connection to the backend, so audience and order stay the backend's."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import msgspec
@@ -15,7 +15,7 @@ from senpid.supervisor.relay.hub import Hub
 from senpid.supervisor.relay.session import MAYBE_NOISE, TURN_PROGRESS, Question, Session
 from senpid.supervisor.relay.threads import TURN_START_SECONDS
 from senpid.supervisor.relay.turns import TEXT_DELTAS
-from senpid.supervisor.relay.upstream import Call, Upstream, Wire
+from senpid.supervisor.relay.upstream import WENT_AWAY, BackendGone, Call, Upstream, Wire
 
 _READ_WHOLE = frozenset({*requests.HANDLERS, *holds.ENDED_BY})
 _FOLLOWED = frozenset({*TURN_PROGRESS, *TEXT_DELTAS})
@@ -38,6 +38,21 @@ def _thread_id_of(message: Envelope) -> str:
 
 def _changes_threads(upstream: Upstream) -> bool:
     return any(call.method in requests.CHANGES_THREADS for call in upstream.calls.values())
+
+
+async def _forward_after(
+    prelude: Awaitable[None], session: Session, upstream: Upstream, call: Call, frame: Frame
+) -> None:
+    try:
+        await prelude
+        if not upstream.open:
+            raise BackendGone
+    except RpcError as error:
+        session.refuse(call.id, error)
+    except BackendGone:
+        session.refuse(call.id, RpcError(INTERNAL_ERROR, WENT_AWAY))
+    else:
+        upstream.forward(call, frame)
 
 
 class Router:
@@ -150,7 +165,12 @@ class Router:
             return True
         if amended is not None:
             frame = envelope.with_params(frame, message.params, amended)
-        upstream.forward(call, frame)
+        if call.prelude:
+            hub.in_background(
+                _forward_after(call.prelude(), session, upstream, call, frame), hub.book.get(call.thread_id)
+            )
+        else:
+            upstream.forward(call, frame)
         return True
 
     def _pass_answer(self, session: Session, message: Envelope, frame: Frame) -> None:

@@ -1,7 +1,7 @@
 """The threads that the backend has loaded, or would have if it had never stopped."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from senpid.protocol.envelope import Json
 from senpid.supervisor.relay.fields import rows, text
@@ -15,8 +15,8 @@ TURN_START_SECONDS = 2.0  # from the reply to `turn/start` until its thread must
 class Thread:
     id: str
     used_at: float  # when it last had a subscriber or a turn
+    status: Json
     cwd: str = ""
-    status: Json = field(default_factory=lambda: {"type": "idle"})
     rights: Rights | None = None
     parent_id: str = ""
     ephemeral: bool = False
@@ -24,6 +24,7 @@ class Thread:
     adopted: bool = False  # the relay has seen, or asked for, its settings
     failure_forgotten: bool = False  # its last turn failed under an earlier backend
     goal_active: bool = False
+    goal_held: bool = False  # paused by the relay, until the thread has its rights back
     turn_expected_until: float = 0.0
     turns_ended: int = 0
     turn_id: str = ""  # of the latest turn that a client started
@@ -56,11 +57,12 @@ class ThreadBook:
     def get(self, thread_id: str) -> Thread | None:
         return self._threads.get(thread_id)
 
-    def note(self, thread_id: str) -> Thread:
-        """The entry for a thread that is loaded, new if need be."""
+    def note(self, thread_id: str, *, loaded: bool = True) -> Thread:
+        """The entry for a thread that is loaded, or about to be; new if need be."""
         thread = self._threads.get(thread_id)
         if thread is None:
-            thread = self._threads[thread_id] = Thread(thread_id, self._clock())
+            status = {"type": "idle" if loaded else "notLoaded"}
+            thread = self._threads[thread_id] = Thread(thread_id, self._clock(), status)
         return thread
 
     def describe(self, description: Json) -> Thread:

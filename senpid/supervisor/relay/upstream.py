@@ -2,14 +2,16 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Frame, Json, RequestId
 from senpid.protocol.errors import RpcError, error_from_wire
 from senpid.supervisor.relay.promise import Promise
+
+WENT_AWAY = "the backend went away before it answered"
 
 
 class Wire(Protocol):
@@ -37,6 +39,7 @@ class Call:
     thread_id: str = ""
     is_poll: bool = False
     on_reply: "Callable[[Call, Envelope, Frame], None] | None" = None  # replaces plain delivery
+    prelude: Callable[[], Coroutine[Any, None, None]] | None = None  # runs first, and may refuse it by raising
 
 
 class Upstream:
