@@ -14,7 +14,7 @@ HELD = "item/agentMessage/delta"
 COMMAND_APPROVAL = "item/commandExecution/requestApproval"
 FILE_APPROVAL = "item/fileChange/requestApproval"
 
-# When a turn is cut at an approval, Codex sends these in some runs only.
+# When a turn is cut, Codex sends these in some runs only.
 SOMETIMES_SENT = ("thread/tokenUsage/updated", "account/rateLimits/updated")
 
 
@@ -180,6 +180,7 @@ async def steer(stage):
 
 @scenario
 async def interrupt(stage):
+    stage.mute += SOMETIMES_SENT
     alice, bob, carol, thread = await shared_thread(stage)
     turn = await stage.prompt(alice, thread, "hold it", HELD, busy=True)
     await stage.ask(bob, "turn/interrupt", {"threadId": thread, "turnId": UNKNOWN}, busy=True)

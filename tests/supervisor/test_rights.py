@@ -229,14 +229,18 @@ async def test_a_profile_that_was_widened_meanwhile_fails_the_request(senpid, mo
         assert await peer.turn(thread, "recall") == "say one"
 
 
-async def test_a_resume_by_path_cannot_get_around_the_record(codex_daemon):
+@pytest.mark.parametrize("renamed", [False, True])
+async def test_a_resume_by_path_cannot_get_around_the_record(codex_daemon, renamed):
     async with codex_daemon.peer() as peer:
         started = (await peer.call("thread/start", {"cwd": str(codex_daemon.project), **WORKSPACE}))["thread"]
         await peer.turn(started["id"], "say one")
     codex_daemon.run("restart")
     async with codex_daemon.peer() as peer:
+        (link := codex_daemon.folder / "link.jsonl").symlink_to(started["path"])
+        path = str(link) if renamed else started["path"]
         with pytest.raises(RpcError, match="give that as threadId"):
-            await peer.call("thread/resume", {"threadId": str(uuid.uuid4()), "path": started["path"]})
+            await peer.call("thread/resume", {"threadId": str(uuid.uuid4()), "path": path})
+        assert (await peer.call("thread/loaded/list", {}))["data"] == [started["id"]] * renamed
         await peer.call("thread/resume", {"threadId": started["id"]})
         assert not await can_write(peer, started["id"], codex_daemon.folder / "outside")
 

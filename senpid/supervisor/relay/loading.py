@@ -1,5 +1,7 @@
 """A client's `thread/start`, `thread/fork` and `thread/resume`: they subscribe it, and settle the thread's rights."""
 
+import re
+from contextlib import suppress
 from functools import partial
 
 from msgspec import Raw
@@ -7,6 +9,7 @@ from msgspec import Raw
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Frame, Json
 from senpid.protocol.errors import INTERNAL_ERROR, RpcError
+from senpid.supervisor.relay import monitor as monitoring
 from senpid.supervisor.relay import restore, self_starting
 from senpid.supervisor.relay.fields import skim, table, text
 from senpid.supervisor.relay.hub import Hub
@@ -17,6 +20,8 @@ from senpid.supervisor.relay.turns import JOINED
 from senpid.supervisor.relay.upstream import WENT_AWAY, BackendGone, Call
 
 _UNLOAD_MARGIN_SECONDS = 5.0
+_ID_IN_PATH = re.compile(r"[0-9a-f-]{36}(?=\.jsonl$)")
+_GIVE_ITS_ID = "its rights are known by its id, so give that as threadId"
 _CHOOSE_ANEW = "State the sandbox and approval policy in thread/resume to choose them anew."
 
 
@@ -92,6 +97,10 @@ class _Resume:
 
     def __init__(self, hub: Hub, session: Session, call: Call) -> None:
         self._hub, self._session, self._call = hub, session, call
+        named = _ID_IN_PATH.search(text(call.params, "path"))
+        if named and named[0] != call.thread_id and self._look_up(named[0]):
+            # Refused before it loads, since a goal would start a turn with Codex's default rights.
+            raise RpcError(INTERNAL_ERROR, f"senpid cannot resume thread {named[0]}: {_GIVE_ITS_ID}")
         self.recorded = self._look_up(call.thread_id)
         stays_loaded = self._stays_loaded(hub.book.get(call.thread_id))
         self.may_reload = states_overrides(call.params) or not stays_loaded
@@ -155,7 +164,9 @@ class _Resume:
         assert upstream
         try:
             if thread.id != self._call.thread_id:
-                raise RpcError(INTERNAL_ERROR, "its rights are known by its id, so give that as threadId")
+                with suppress(RpcError):
+                    await monitoring.interrupt(hub.require_monitor(), thread)
+                raise RpcError(INTERNAL_ERROR, _GIVE_ITS_ID)
             settings = await restore.confirm(hub, hub.require_monitor(), thread, self._wanted, result)
         except BackendGone:
             session.refuse(request_id, RpcError(INTERNAL_ERROR, WENT_AWAY))
