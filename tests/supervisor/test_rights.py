@@ -162,12 +162,12 @@ async def test_queued_input_never_runs_in_an_environment_that_its_thread_lacks(c
 
 async def test_a_turn_sent_straight_after_a_resume_waits_for_the_rights(codex_daemon):
     async with codex_daemon.peer() as peer:
-        thread = await peer.start_thread(cwd=str(codex_daemon.project), environments=[], sandbox="read-only")
+        thread = await peer.start_thread(cwd=str(codex_daemon.project), environments=[])
         await peer.turn(thread, "say one")
     codex_daemon.run("restart")
     async with codex_daemon.peer() as peer:
         await peer.request("thread/resume", {"threadId": thread})
-        assert "No usable execution environment" in await peer.turn(thread, "run true")
+        assert not await can_write(peer, thread, codex_daemon.project / "made")
 
 
 async def test_config_overrides_last_and_added_mcp_servers_stay_off_the_disk(codex_daemon):
