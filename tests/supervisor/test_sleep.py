@@ -242,12 +242,15 @@ async def test_a_thread_that_another_codex_took_fails_with_the_cause_until_it_is
 async def test_a_sub_agent_is_still_there_after_a_sleep(codex_daemon):
     async with codex_daemon.peer() as peer:
         parent = await peer.start_thread(cwd=str(codex_daemon.project), sandbox="workspace-write")
-        spawned = await peer.turn(parent, 'call multi_agent_v1.spawn_agent {"message": "say from the child"}')
+        # Held, since a child that finished during its parent's turn would make the parent answer again.
+        spawned = await peer.turn(parent, 'call multi_agent_v1.spawn_agent {"message": "hold child"}')
         child = json.loads(spawned.removeprefix("ran: "))["agent_id"]
+        codex_daemon.model.release("child")
+        await peer.event("turn/completed", threadId=child)
         await until(lambda: not codex_daemon.status()["awake_because"])
         await codex_daemon.arun("sleep")
         since = len(peer.frames)
         await peer.turn(parent, "call multi_agent_v1.send_input " + json.dumps({"target": child, "message": "recall"}))
         ending = await peer.event("turn/completed", since, threadId=child)
-        assert "say from the child" in peer.answer_of(ending["params"]["turn"]["id"])
+        assert "hold child" in peer.answer_of(ending["params"]["turn"]["id"])
         assert (await peer.call("thread/resume", {"threadId": child}))["sandbox"]["type"] == "workspaceWrite"
