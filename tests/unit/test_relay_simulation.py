@@ -212,27 +212,34 @@ def test_thread_starts_that_are_being_stored_when_the_backend_hangs_each_get_an_
     assert [frame["id"] for frame in client.frames if "error" in frame] == [1, 2, 3]
 
 
-def test_news_of_settings_is_hidden_during_a_replay_only():
+def test_a_late_announcement_of_the_relays_correction_is_hidden_but_a_clients_change_is_not():
     world = World()
     client = SimulatedClient(world, {})
     client.call("thread/start", sandbox="read-only")
     world.settle()
     [thread] = client.threads
-
-    def announce(end, **params):
-        world.backend.tell([end], "thread/settings/updated", threadId=thread, threadSettings={})
-        return {}
-
     world.kill_backend()
     while world.backend is None:
         world.waiting_ends()[0].deliver()
         world.start_if_wanted()
-    world.backend.thread_goal_get = announce  # the replay's last request about a thread
-    world.settle()
-    assert not client.events("thread/settings/updated")
-    client.call("thread/goal/get", threadId=thread)
-    world.settle()
-    assert len(client.events("thread/settings/updated")) == 1
+    backend, resume = world.backend, world.backend.thread_resume
+    backend.thread_resume = lambda end, threadId, **ignored: resume(end, threadId)  # with full access
+
+    def update(end, threadId, sandboxPolicy):
+        backend.loaded[threadId]["sandbox"] = sandboxPolicy["type"]
+        return {}
+
+    def announced():
+        world.settle()
+        subscribers = backend.loaded[thread]["subscribers"]
+        backend.tell(subscribers, "thread/settings/updated", threadId=thread, threadSettings={})
+        world.settle()
+        return len(client.events("thread/settings/updated"))
+
+    backend.thread_settings_update = update
+    assert announced() == 0 and backend.loaded[thread]["sandbox"] == "readOnly"
+    client.call("thread/settings/update", threadId=thread, sandboxPolicy={"type": "workspaceWrite"})
+    assert announced() == 1
 
 
 def test_what_the_relay_remembers_stays_bounded():

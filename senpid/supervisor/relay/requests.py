@@ -94,6 +94,7 @@ def _act_on_thread(hub: Hub, session: Session, call: Call) -> None:
     thread = hub.book.get(call.thread_id)
     if thread is None:
         return
+    thread.corrected = False
     if call.method in STARTS_TURN:
         thread.turn_expected_until = float("inf")
 

@@ -74,6 +74,7 @@ def mark_faulty(hub: Hub, thread: Thread, cause: str) -> None:
 async def confirm(hub: Hub, monitor: Upstream, thread: Thread, rights: Rights, reply: Json) -> Json:
     """Put right what a resume got wrong, and return the settings then. Raises RpcError if they are wider."""
     if corrections := rights.corrections(reply):
+        thread.corrected = True
         await monitor.try_ask("thread/settings/update", {"threadId": thread.id} | corrections)
         for _ in range(_CONFIRM_ATTEMPTS):
             if hub.serving:

@@ -265,6 +265,8 @@ class Router:
         elif method == "thread/settings/updated":
             if (thread := hub.book.get(text(params, "threadId"))) and thread.rights and not thread.fault:
                 hub.book.set_rights(thread, thread.rights.notified(table(params, "threadSettings")))
+            if thread and thread.corrected:  # Codex can announce that long after its reply
+                return None
         elif method == "thread/deleted" and params.get("threadId") in hub.discarded:
             return None
         elif method == "serverRequest/resolved" and isinstance(backend_id := params.get("requestId"), int | str):

@@ -17,10 +17,9 @@ TURN_PROGRESS = ("turn/started", "turn/completed", "item/started", "item/complet
 # The relay must hear these, so it mutes them itself instead of letting the backend do it.
 _NEEDED = frozenset({*TURN_PROGRESS, *holds.ENDED_BY, "serverRequest/resolved", "thread/settings/updated"})
 GOAL_SNAPSHOTS = ("thread/goal/cleared", "thread/goal/updated")
-# Codex announces the relay's correction of a thread's rights late, perhaps after a client has subscribed.
-_REPLAY_ECHOES = (*GOAL_SNAPSHOTS, "thread/tokenUsage/updated", "thread/settings/updated")
+_RESUME_ECHOES = (*GOAL_SNAPSHOTS, "thread/tokenUsage/updated")
 MCP_STARTUP = "mcpServer/startupStatus/updated"
-MAYBE_NOISE = frozenset({*GREETING_NOTIFICATIONS, *_REPLAY_ECHOES, MCP_STARTUP})
+MAYBE_NOISE = frozenset({*GREETING_NOTIFICATIONS, *_RESUME_ECHOES, MCP_STARTUP})
 
 
 @dataclass

@@ -23,6 +23,7 @@ class Thread:
     untouched: bool = False  # stored only because the relay asked, so the relay may delete it
     adopted: bool = False  # the relay has seen, or asked for, its settings
     failure_forgotten: bool = False  # its last turn failed under an earlier backend
+    corrected: bool = False  # the latest change of its settings was the relay's, which is no news to clients
     goal_active: bool = False
     goal_held: bool = False  # paused by the relay, until the thread has its rights back
     turn_expected_until: float = 0.0
