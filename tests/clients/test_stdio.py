@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import psutil
 import pytest
 from openai_codex import Codex, CodexConfig
 
@@ -99,7 +100,12 @@ def test_it_exits_when_either_side_goes(senpid):
         lines.process.stdout.close()
         assert lines.process.wait(30) == 0
     with client(senpid, "senpid stdio") as lines:
-        lines.send(id=9, method="flood", params={"count": 80, "size": 1_000_000})
+        # In two halves, each within the supervisor's limit, so that the bridge is the one to overflow.
+        half, bridge = {"count": 40, "size": 1_000_000}, psutil.Process(lines.process.pid)
+        before = bridge.memory_info().rss
+        lines.send(id=9, method="flood", params=half)
+        wait_until(lambda: bridge.memory_info().rss > before + 25_000_000)
+        lines.send(id=10, method="flood", params=half)
         wait_until(lambda: not senpid.status()["clients"])
         lines.process.stdout.read()
         assert lines.process.wait(30) == 1 and "stdout was not read" in lines.process.stderr.read()
