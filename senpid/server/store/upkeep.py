@@ -58,11 +58,11 @@ class Upkeep:
         try:
             while self._due:
                 await asyncio.sleep(DELAY_SECONDS)
+                self._due = False  # now, so that a write during this pass gets another
                 try:
                     await self._index_messages()
                     await self._drop_abandoned()
                 finally:
-                    self._due = False
                     await self._database.checkpoint()
         except StoreError as error:
             log.warning("%s", error)
