@@ -20,12 +20,6 @@ class Actor(Peer):
         super().__init__(url, initialize=False)
         self.role = role
         self.recorded = 0  # frames that belong to earlier steps
-        self.methods = {}
-
-    async def request(self, method, params=None):
-        request_id = await super().request(method, params)
-        self.methods[request_id] = method
-        return request_id
 
     async def take_frames(self):
         """What came in this step. A round trip makes sure that nothing sent is still on its way."""
