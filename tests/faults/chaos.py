@@ -93,9 +93,8 @@ class Chaos:
 
         await until(only_its_own_tree_is_left)
         # A backend's fork looks like a backend until it execs, so only the supervisor's children count.
-        assert [child.pid for child in supervisor.children() if child in set(self.find("backend"))] == [
-            senpid.backend_pid()
-        ]
+        backends = set(self.find("backend"))
+        assert [child.pid for child in supervisor.children() if child in backends] == [senpid.backend_pid()]
 
     async def run(self, rounds):
         await self.begin()
