@@ -8,6 +8,7 @@ from senpid.supervisor.relay.hub import Hub, Surroundings
 from senpid.supervisor.relay.promise import together
 from senpid.supervisor.relay.rights import RightsStore
 from senpid.supervisor.relay.router import Router
+from senpid.supervisor.relay.threads import IDLE
 from senpid.supervisor.relay.upstream import BackendGone, Upstream
 
 
@@ -60,7 +61,7 @@ class Relay:
         for thread in hub.book:
             if thread.active:
                 hub.cut_threads.append(thread.id)
-                thread.status, thread.used_at = {"type": "idle"}, hub.outside.now()
+                thread.status, thread.used_at = IDLE, hub.outside.now()
             thread.turn_expected_until, thread.terminals = 0.0, 0
             thread.failure_forgotten |= thread.status == last_failure.FAILED
         hub.outside.changed()

@@ -15,7 +15,7 @@ from senpid.supervisor.relay.fields import skim, table, text
 from senpid.supervisor.relay.hub import Hub
 from senpid.supervisor.relay.rights import Rights, UnreadableRights, states_overrides, states_sandbox
 from senpid.supervisor.relay.session import Session
-from senpid.supervisor.relay.threads import Thread
+from senpid.supervisor.relay.threads import IDLE, Thread
 from senpid.supervisor.relay.turns import JOINED
 from senpid.supervisor.relay.upstream import WENT_AWAY, BackendGone, Call
 
@@ -37,7 +37,7 @@ def _joined(hub: Hub, session: Session, result: Json, rights: Rights) -> Thread 
     thread = hub.book.describe(description)
     thread.adopted, thread.used_at = True, hub.outside.now()
     if not thread.loaded:
-        thread.status = {"type": "idle"}
+        thread.status = IDLE
     if hub.kind.forgets_rights:
         hub.book.set_rights(thread, rights.reported(result))
     if thread.fault:

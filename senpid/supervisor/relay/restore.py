@@ -13,11 +13,10 @@ from senpid.supervisor.relay.hub import Hub
 from senpid.supervisor.relay.promise import together
 from senpid.supervisor.relay.rights import Rights, UnreadableRights
 from senpid.supervisor.relay.session import Session
-from senpid.supervisor.relay.threads import Thread
+from senpid.supervisor.relay.threads import IDLE, NOT_LOADED, Thread
 from senpid.supervisor.relay.turns import JOINED
 from senpid.supervisor.relay.upstream import BackendGone, Upstream
 
-_IDLE = {"type": "idle"}
 _CONFIRM_ATTEMPTS = 3  # Codex answers a settings update before it has applied it
 
 
@@ -33,7 +32,7 @@ async def load_threads(hub: Hub, monitor: Upstream) -> None:
         if not (hub.subscribers(thread.id) or hub.would_be_loaded(thread)):
             hub.book.forget(thread.id)
             if thread.loaded and not thread.fault:
-                hub.broadcast("thread/status/changed", {"threadId": thread.id, "status": {"type": "notLoaded"}})
+                hub.broadcast("thread/status/changed", {"threadId": thread.id, "status": NOT_LOADED})
                 hub.broadcast("thread/closed", {"threadId": thread.id})
             monitoring.discard_if_untouched(hub, monitor, thread)
     await together(_load(hub, monitor, thread) for thread in hub.book if not thread.parent_id)
@@ -111,7 +110,7 @@ def end_cut_turns(hub: Hub, stored: dict[str, list[Json]], reason: str) -> None:
                     session.notify("item/completed", params)
                 endings.append((session, turn.ending(record, reason)))
     for thread_id in hub.cut_threads:
-        hub.broadcast("thread/status/changed", {"threadId": thread_id, "status": _IDLE})
+        hub.broadcast("thread/status/changed", {"threadId": thread_id, "status": IDLE})
     hub.cut_threads.clear()
     for session, params in endings:
         session.turns.close(params["threadId"], params["turn"]["id"])

@@ -10,6 +10,9 @@ from senpid.supervisor.relay.rights import Rights, RightsStore
 UNLOAD_SECONDS = 60.0  # Codex unloads a thread that has had no subscriber and no turn for this long
 TURN_START_SECONDS = 2.0  # from the reply to `turn/start` until its thread must have become active
 
+IDLE: Json = {"type": "idle"}
+NOT_LOADED: Json = {"type": "notLoaded"}
+
 
 @dataclass(eq=False)
 class Thread:
@@ -62,8 +65,7 @@ class ThreadBook:
         """The entry for a thread that is loaded, or about to be; new if need be."""
         thread = self._threads.get(thread_id)
         if thread is None:
-            status = {"type": "idle" if loaded else "notLoaded"}
-            thread = self._threads[thread_id] = Thread(thread_id, self._clock(), status)
+            thread = self._threads[thread_id] = Thread(thread_id, self._clock(), IDLE if loaded else NOT_LOADED)
         return thread
 
     def describe(self, description: Json) -> Thread:
