@@ -123,7 +123,8 @@ async def finish_turns(keeper: Keeper, deadline: Callable[[], float], progress: 
             asked.remove(turn)  # Codex refuses while a turn is still starting, so the next pass asks again
 
     def is_awaited(thread: Thread) -> bool:
-        return awaited.get(thread) == thread.turns_ended and not thread.waits_for_person and keeper.now() < deadline()
+        is_known = awaited.get(thread) == thread.turns_ended or (thread.queued and not thread.goal_active)
+        return is_known and not thread.waits_for_person and keeper.now() < deadline()
 
     def picture() -> object:
         busy = [(thread, thread.active, is_awaited(thread)) for thread in work.busy_threads(hub)]

@@ -9,8 +9,8 @@ from senpid.instance.durations import format_duration
 from senpid.instance.memory import resident_bytes_of_tree
 from senpid.instance.token import token_path
 from senpid.protocol.envelope import Json
+from senpid.relay.fields import text
 from senpid.supervisor.relay import work
-from senpid.supervisor.relay.fields import text
 
 if TYPE_CHECKING:
     from senpid.supervisor.daemon import Daemon

@@ -11,16 +11,23 @@ import msgspec
 from senpid.errors import describe
 from senpid.instance.files import make_private_folder, open_private, write_private
 from senpid.protocol.envelope import UNREADABLE
-from senpid.supervisor.relay.rights import Rights, UnreadableRights
+from senpid.relay.permissions import Rights
+from senpid.supervisor import rollouts
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 
 
-class _Stored(msgspec.Struct):
+class UnreadableRights(Exception):
+    """A thread has a record, but it cannot be read."""
+
+
+class _Stored(msgspec.Struct, omit_defaults=True):
     format: int
     rights: msgspec.Raw
+    rollout: str = ""  # Codex's file of the thread
+    rollout_size: int = 0  # what lies beyond is newer than this record
 
 
 class RightsFolder:
@@ -29,25 +36,38 @@ class RightsFolder:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def load(self, thread_id: str) -> Rights | None:
-        path = self._path(thread_id)
+    def load(self, thread_id: str, rollout: str = "", known: Rights | None = None) -> Rights | None:
+        """The record, or else `known`, brought up to date with the rollout. Raises UnreadableRights."""
+        try:
+            stored = self._read(self._path(thread_id))
+            rights = known or (msgspec.json.decode(stored.rights, type=Rights) if stored else None)
+        except (UnreadableRights, *UNREADABLE) as error:
+            if known is None:
+                damaged = UnreadableRights(f"{self._path(thread_id)} is damaged")
+                raise error if isinstance(error, UnreadableRights) else damaged from None
+            stored, rights = None, known
+        rollout = rollout or (stored.rollout if stored else "")
+        since = stored.rollout_size if stored and stored.rollout == rollout else 0
+        latest = rollouts.latest_settings(rollout, since) if rights and rollout else None
+        return rights.outgrown_by(latest) if rights and latest else rights
+
+    def _read(self, path: Path) -> _Stored | None:
         try:
             stored = msgspec.json.decode(path.read_bytes(), type=_Stored)
-            if stored.format != FORMAT:
-                raise UnreadableRights(f"{path} is from a newer senpid")
-            return msgspec.json.decode(stored.rights, type=Rights)
         except FileNotFoundError:
             return None
         except OSError as error:
             raise UnreadableRights(describe(error)) from None
-        except UNREADABLE:
-            raise UnreadableRights(f"{path} is damaged") from None
+        if stored.format != FORMAT:
+            raise UnreadableRights(f"{path} is from a newer senpid")
+        return stored
 
-    def save(self, thread_id: str, rights: Rights) -> None:
+    def save(self, thread_id: str, rights: Rights, rollout: str) -> None:
         path = self._path(thread_id)
+        encoded = msgspec.Raw(msgspec.json.encode(rights.for_storage()))
         try:
             make_private_folder(self._folder)
-            write_private(path, msgspec.json.encode({"format": FORMAT, "rights": rights.for_storage()}))
+            write_private(path, msgspec.json.encode(_Stored(FORMAT, encoded, rollout, rollouts.size_of(rollout))))
         except OSError as error:
             log.error("cannot record a thread's rights in %s", describe(error))
             # An empty file fits on a full disk, and reads as damaged, where the old one might be too wide.

@@ -4,12 +4,15 @@ import contextlib
 import json
 import os
 import signal
+import sys
 import uuid
 
 import pytest
 
 from senpid.client import RpcError
+from tests.support import mcp_server
 from tests.support.peer import text_input
+from tests.support.plain_codex import plain_codex
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -259,3 +262,64 @@ async def test_a_deleted_thread_takes_its_record_along(codex_daemon):
     assert json.loads(record.read_text())["format"] == 1
     codex_daemon.run("call", "thread/delete", json.dumps({"threadId": thread}))
     await until(lambda: not record.exists())
+
+
+@pytest.mark.parametrize("narrowed", ["read-only", "workspace-write"])
+@pytest.mark.parametrize("away", ["sleep", "restart"])
+async def test_a_thread_that_plain_codex_narrowed_stays_narrow(codex_daemon, narrowed, away):
+    daemon, outside = codex_daemon, codex_daemon.folder / "outside"
+    async with daemon.peer() as peer:
+        thread = await peer.start_thread(cwd=str(daemon.project), sandbox="danger-full-access")
+        assert await can_write(peer, thread, outside)
+        await daemon.arun(away)
+        async with plain_codex(daemon) as plain:
+            await plain.call("thread/resume", {"threadId": thread, "sandbox": narrowed, "model": "another"})
+            await plain.turn(thread, "say narrowed")
+        async with daemon.peer() as user:
+            assert (await user.call("thread/resume", {"threadId": thread}))["model"] == "another"
+            assert not await can_write(user, thread, outside)
+            assert await can_write(user, thread, daemon.project / "inside") == (narrowed == "workspace-write")
+
+
+async def test_a_thread_that_plain_codex_widened_does_not_come_back_wider(codex_daemon):
+    async with codex_daemon.peer() as peer:
+        thread = await peer.start_thread(cwd=str(codex_daemon.project), **WORKSPACE)
+        await peer.turn(thread, "say one")
+        await codex_daemon.arun("sleep")
+        async with plain_codex(codex_daemon) as plain:
+            await plain.call("thread/resume", {"threadId": thread})
+            assert await can_write(plain, thread, codex_daemon.folder / "outside")
+        assert not await can_write(peer, thread, codex_daemon.folder / "outside")
+
+
+async def test_a_fork_has_its_parents_rights_unless_it_states_others(daemon):
+    outside = daemon.folder / "outside"
+    async with daemon.peer() as peer:
+        config = {"shell_environment_policy.set.COLOUR": "teal"}
+        parent = await peer.start_thread(cwd=str(daemon.project), config=config, **WORKSPACE)
+        await peer.turn(parent, "say one")
+        for _ in ("loaded", "asleep"):
+            fork = (await peer.call("thread/fork", {"threadId": parent}))["thread"]["id"]
+            assert not await can_write(peer, fork, outside) and "is-teal" in await peer.turn(
+                fork, "run echo is-$COLOUR"
+            )
+            await daemon.arun("sleep")
+        assert not await can_write(peer, fork, outside)
+        wide = await peer.call("thread/fork", {"threadId": parent, "sandbox": "danger-full-access"})
+        assert await can_write(peer, wide["thread"]["id"], outside)
+
+
+async def test_an_mcp_server_that_a_client_turned_off_stays_off(senpid, model):
+    server = {"command": sys.executable, "args": [mcp_server.__file__]}
+    senpid.use("codex", model, "[mcp_servers.db]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in server.items()))
+    senpid.start()
+    async with senpid.peer() as peer:
+        thread = await peer.start_thread(config={"mcp_servers.db": server | {"enabled": False}})
+        await peer.turn(thread, "say one")
+    senpid.run("restart")
+    async with senpid.peer() as peer:
+        await peer.call("thread/resume", {"threadId": thread})
+        await peer.turn(thread, "say two")
+        assert "mcp__db" not in json.dumps(model.requests)
+        await peer.turn(await peer.start_thread(), "call mcp__db.echo {}")
+        assert peer.events("item/completed")[-2]["item"]["status"] == "completed"

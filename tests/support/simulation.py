@@ -130,7 +130,16 @@ class ModelBackend:
         self.after_reply = lambda: self.tell(self.connections, "thread/deleted", threadId=threadId)
         return {}
 
-    def thread_turns_list(self, end, threadId, limit, **others):
+    def thread_read(self, end, threadId):
+        return {"thread": {"id": threadId}}
+
+    def thread_goal_get(self, end, threadId):
+        return {"goal": None}
+
+    def thread_queue_list(self, end, threadId):
+        return {"data": []}
+
+    def thread_turns_list(self, end, threadId, limit=25, **others):
         running = self.loaded.get(threadId, {}).get("turn")
         turns = self.disk.get(threadId, [])[::-1][:limit]
         return {"data": [turn | {"status": "inProgress"} if turn is running else turn for turn in turns]}
@@ -190,7 +199,11 @@ class ModelBackend:
 
 
 class MemoryStore(dict):
-    load, save = dict.get, dict.__setitem__
+    def load(self, thread_id, known=None):
+        return known or self.get(thread_id)
+
+    def save(self, thread_id, rights, rollout):
+        self[thread_id] = rights
 
     def delete(self, thread_id):
         self.pop(thread_id, None)

@@ -5,7 +5,7 @@ from msgspec import Raw
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Json
 from senpid.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError, error_from_wire
-from senpid.supervisor.relay.fields import text
+from senpid.relay.fields import text
 from senpid.supervisor.relay.hub import Hub
 from senpid.supervisor.relay.requests import ACCOUNT_POLLS, POLLS
 from senpid.supervisor.relay.session import Session

@@ -4,7 +4,7 @@ import re
 
 from senpid import __version__
 from senpid.protocol.envelope import Json
-from senpid.supervisor.relay.fields import dig, table, text
+from senpid.relay.fields import dig, table, text
 
 # Codex takes its name from its first client, unless that is this one.
 NEUTRAL_CLIENT = {"name": "codex_app_server_daemon", "version": __version__}

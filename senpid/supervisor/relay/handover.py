@@ -6,10 +6,10 @@ from senpid.supervisor.relay import last_failure, restore, work
 from senpid.supervisor.relay import monitor as monitoring
 from senpid.supervisor.relay.hub import Hub, Surroundings
 from senpid.supervisor.relay.promise import together
-from senpid.supervisor.relay.rights import RightsStore
 from senpid.supervisor.relay.router import Router
 from senpid.supervisor.relay.threads import IDLE
 from senpid.supervisor.relay.upstream import BackendGone, Upstream
+from senpid.supervisor.rights_store import RightsFolder as RightsStore
 
 
 class Relay:

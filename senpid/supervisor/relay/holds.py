@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from senpid.protocol.envelope import Json
-from senpid.supervisor.relay.fields import text
+from senpid.relay.fields import text
 
 
 class HoldKind(NamedTuple):

@@ -8,10 +8,10 @@ from senpid.instance.backends import BackendKind
 from senpid.protocol.envelope import Json, RequestId
 from senpid.supervisor.relay.greeting import Greeting
 from senpid.supervisor.relay.promise import launch
-from senpid.supervisor.relay.rights import RightsStore
 from senpid.supervisor.relay.session import Session
 from senpid.supervisor.relay.threads import UNLOAD_SECONDS, Thread, ThreadBook
 from senpid.supervisor.relay.upstream import BackendGone, Upstream, Wire
+from senpid.supervisor.rights_store import RightsFolder as RightsStore
 
 
 class Surroundings(Protocol):

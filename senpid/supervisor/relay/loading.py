@@ -9,15 +9,16 @@ from msgspec import Raw
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Frame, Json
 from senpid.protocol.errors import INTERNAL_ERROR, RpcError
+from senpid.relay.fields import skim, table, text
+from senpid.relay.permissions import Rights, Settings, states_overrides, states_sandbox
 from senpid.supervisor.relay import monitor as monitoring
 from senpid.supervisor.relay import restore, self_starting
-from senpid.supervisor.relay.fields import skim, table, text
 from senpid.supervisor.relay.hub import Hub
-from senpid.supervisor.relay.rights import Rights, UnreadableRights, states_overrides, states_sandbox
 from senpid.supervisor.relay.session import Session
 from senpid.supervisor.relay.threads import IDLE, Thread
 from senpid.supervisor.relay.turns import JOINED
 from senpid.supervisor.relay.upstream import WENT_AWAY, BackendGone, Call
+from senpid.supervisor.rights_store import UnreadableRights
 
 _UNLOAD_MARGIN_SECONDS = 5.0
 _ID_IN_PATH = re.compile(r"[0-9a-f-]{36}(?=\.jsonl$)")
@@ -51,18 +52,33 @@ def _joined(hub: Hub, session: Session, result: Json, rights: Rights) -> Thread 
     return thread
 
 
-def start_or_fork(hub: Hub, session: Session, call: Call) -> Json | None:
-    params, is_start = call.params, call.method == "thread/start"
+def fork(hub: Hub, session: Session, call: Call) -> Json | None:
+    try:
+        parent = hub.book.rights_of(call.thread_id) if call.thread_id and hub.kind.forgets_rights else None
+    except UnreadableRights as error:
+        raise RpcError(INTERNAL_ERROR, f"senpid cannot confirm the rights of {call.thread_id}: {error}") from None
+    rights = (parent or Rights(Settings())).yielding_to(call.params)
 
     def on_reply(call: Call, reply: Envelope, frame: Frame) -> None:
-        thread = _joined(hub, session, _result_of(reply), Rights().yielding_to(params))
-        if thread and is_start and hub.kind.stores_threads_late and not thread.ephemeral:
+        _joined(hub, session, _result_of(reply), rights)
+        session.wire.send(frame)
+
+    call.on_reply = on_reply
+    return call.params | rights.as_params(experimental=session.experimental) if parent else None
+
+
+def start(hub: Hub, session: Session, call: Call) -> Json | None:
+    params = call.params
+
+    def on_reply(call: Call, reply: Envelope, frame: Frame) -> None:
+        thread = _joined(hub, session, _result_of(reply), Rights.chosen_in(params))
+        if thread and hub.kind.stores_threads_late and not thread.ephemeral:
             hub.in_background(_store_then_reply(hub, session, call, thread, frame), thread)
         else:
             session.wire.send(frame)
 
     call.on_reply = on_reply
-    if is_start and params.get("cwd") is None and (cwd := session.peer_cwd()):
+    if params.get("cwd") is None and (cwd := session.peer_cwd()):
         return params | {"cwd": cwd}
     return None
 
@@ -88,7 +104,7 @@ def resume(hub: Hub, session: Session, call: Call) -> Json | None:
     attempt = _Resume(hub, session, call)
     call.on_reply = attempt.on_reply
     if attempt.recorded and attempt.may_reload:
-        return attempt.recorded.resume_params(call.params, experimental=session.experimental)
+        return call.params | attempt.wanted.as_params(experimental=session.experimental)
     return None
 
 
@@ -104,16 +120,21 @@ class _Resume:
         self.recorded = self._look_up(call.thread_id)
         stays_loaded = self._stays_loaded(hub.book.get(call.thread_id))
         self.may_reload = states_overrides(call.params) or not stays_loaded
-        self._wanted = (self.recorded or Rights()).yielding_to(call.params)
-        self._in_force = self.recorded if self.recorded and stays_loaded else self._wanted
-        if self._wanted.has_other_environments and not stays_loaded:
+        self.wanted = (self.recorded or Rights(Settings())).yielding_to(call.params)
+        self._in_force = self.recorded if self.recorded and stays_loaded else self.wanted
+        if self.recorded and not stays_loaded:
             call.prelude = partial(self._hold_back, hub.book.note(call.thread_id, loaded=False))
 
-    async def _hold_back(self, thread: Thread) -> None:
+    async def _hold_back(self, thread: Thread) -> Json:
+        monitor, params = self._hub.require_monitor(), self._call.params
+        if self.recorded and (config := await monitor.try_ask("config/read", {"cwd": self.wanted.settings.cwd})):
+            self.wanted = self._in_force = self.recorded.under(table(config, "config")).yielding_to(params)
         try:
-            await self_starting.hold_back(self._hub.require_monitor(), thread)
+            if self.wanted.has_other_environments:
+                await self_starting.hold_back(monitor, thread)
         except RpcError as error:
             raise RpcError(error.code, f"senpid cannot resume thread {thread.id}: {error.message}") from None
+        return {"config": params.get("config")} | self.wanted.as_params(experimental=self._session.experimental)
 
     def _let_go(self) -> None:
         thread, monitor = self._hub.book.get(self._call.thread_id), self._hub.monitor
@@ -155,7 +176,7 @@ class _Resume:
                 return self._look_up(thread_id) is not None
             except RpcError:
                 return True
-        differs = self._wanted.corrections(result) or self._wanted.exceeded_by(result)
+        differs = self.wanted.corrections(result) or self.wanted.exceeded_by(result)
         return bool(self.recorded and self.may_reload and differs)
 
     async def _correct_then_reply(self, thread: Thread, reply: Envelope, frame: Frame, result: Json) -> None:
@@ -167,7 +188,7 @@ class _Resume:
                 with suppress(RpcError):
                     await monitoring.interrupt(hub.require_monitor(), thread)
                 raise RpcError(INTERNAL_ERROR, _GIVE_ITS_ID)
-            settings = await restore.confirm(hub, hub.require_monitor(), thread, self._wanted, result)
+            settings = await restore.confirm(hub, hub.require_monitor(), thread, self.wanted, result)
         except BackendGone:
             session.refuse(request_id, RpcError(INTERNAL_ERROR, WENT_AWAY))
         except RpcError as error:

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Frame, Json
-from senpid.supervisor.relay.fields import rows, table, text
+from senpid.relay.fields import rows, table, text
+from senpid.relay.permissions import Rights, Settings
 from senpid.supervisor.relay.greeting import GREETING_NOTIFICATIONS, NEUTRAL_CLIENT
 from senpid.supervisor.relay.hub import Hub
 from senpid.supervisor.relay.promise import together
-from senpid.supervisor.relay.rights import Rights
 from senpid.supervisor.relay.session import GOAL_SNAPSHOTS, TURN_PROGRESS, Session
 from senpid.supervisor.relay.threads import Thread
 from senpid.supervisor.relay.turns import TEXT_DELTAS
@@ -99,7 +99,7 @@ async def _adopt(hub: Hub, monitor: Upstream, thread: Thread) -> None:
     if reply is not None and thread.rights is None:
         hub.book.describe(table(reply, "thread"))
         parent = hub.book.get(thread.parent_id)
-        inherited = Rights(config=parent.rights.config) if parent and parent.rights else Rights()
+        inherited = Rights(Settings(), parent.rights.config if parent and parent.rights else {})
         hub.book.set_rights(thread, inherited.reported(reply))
 
 
@@ -128,9 +128,22 @@ async def flush(session: Session) -> None:
 
 def discard_if_untouched(hub: Hub, monitor: Upstream, thread: Thread) -> None:
     """Delete a thread that plain Codex would never have stored."""
+
+    async def discard() -> None:
+        about = {"threadId": thread.id}
+        # Another Codex may have used it since.
+        described, turns, goal, queue = [
+            await monitor.try_ask(f"thread/{method}", about)
+            for method in ("read", "turns/list", "goal/get", "queue/list")
+        ]
+        if not (described and turns and goal and queue):
+            return
+        if not (text(described, "thread", "name") or turns.get("data") or goal.get("goal") or queue.get("data")):
+            hub.discarded.append(thread.id)
+            await monitor.try_ask("thread/delete", about)
+
     if thread.untouched:
-        hub.discarded.append(thread.id)
-        hub.in_background(monitor.try_ask("thread/delete", {"threadId": thread.id}))
+        hub.in_background(discard())
 
 
 async def survey(hub: Hub, monitor: Upstream) -> None:

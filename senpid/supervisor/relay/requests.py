@@ -5,8 +5,8 @@ from collections.abc import Callable
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Frame, Json
 from senpid.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
+from senpid.relay.fields import table, text
 from senpid.supervisor.relay import holds, loading
-from senpid.supervisor.relay.fields import table, text
 from senpid.supervisor.relay.hub import Hub
 from senpid.supervisor.relay.session import Session
 from senpid.supervisor.relay.threads import TURN_START_SECONDS
@@ -40,6 +40,7 @@ def prepare(hub: Hub, session: Session, call: Call) -> Json | None:
     if thread := hub.book.get(call.thread_id):
         if thread.fault and call.method not in _ALLOWED_WHEN_FAULTY:
             raise RpcError(INTERNAL_ERROR, f"{thread.fault}. Resume it to try again, or start a new thread.")
+        thread.queued |= call.method == "thread/queue/add"
         if call.method not in _HARMLESS and call.method != "thread/resume":
             thread.untouched = False
     if call.method in holds.ENDED_BY:
@@ -151,8 +152,8 @@ def _poll_account(hub: Hub, session: Session, call: Call) -> None:
 
 HANDLERS: dict[str, Handler] = {
     "initialize": _initialize,
-    "thread/start": loading.start_or_fork,
-    "thread/fork": loading.start_or_fork,
+    "thread/start": loading.start,
+    "thread/fork": loading.fork,
     "thread/resume": loading.resume,
     "thread/unsubscribe": _unsubscribe,
     **dict.fromkeys(STARTS_TURN | CHANGES_RIGHTS, _act_on_thread),

@@ -5,17 +5,18 @@ from contextlib import suppress
 from senpid.protocol import close_codes
 from senpid.protocol.envelope import Json, now_ms
 from senpid.protocol.errors import INTERNAL_ERROR, RpcError
+from senpid.relay.fields import table, text
+from senpid.relay.permissions import Rights
 from senpid.supervisor.relay import monitor as monitoring
 from senpid.supervisor.relay import self_starting
-from senpid.supervisor.relay.fields import table, text
 from senpid.supervisor.relay.holds import STARTED_BY
 from senpid.supervisor.relay.hub import Hub
 from senpid.supervisor.relay.promise import together
-from senpid.supervisor.relay.rights import Rights, UnreadableRights
 from senpid.supervisor.relay.session import Session
 from senpid.supervisor.relay.threads import IDLE, NOT_LOADED, Thread
 from senpid.supervisor.relay.turns import JOINED
 from senpid.supervisor.relay.upstream import BackendGone, Upstream
+from senpid.supervisor.rights_store import UnreadableRights
 
 _CONFIRM_ATTEMPTS = 3  # Codex answers a settings update before it has applied it
 
@@ -50,10 +51,12 @@ async def _load(hub: Hub, monitor: Upstream, thread: Thread) -> None:
         if not hub.kind.forgets_rights:
             await monitor.ask("thread/resume", params)
         elif rights := hub.book.rights_of(thread.id):
-            thread.rights = rights
+            if config := await monitor.try_ask("config/read", {"cwd": rights.settings.cwd}):
+                rights = rights.under(table(config, "config"))
+            hub.book.set_rights(thread, rights)
             if rights.has_other_environments:
                 await self_starting.hold_back(monitor, thread)
-            reply = await monitor.ask("thread/resume", rights.resume_params(params, experimental=True))
+            reply = await monitor.ask("thread/resume", params | rights.yielding_to({}).as_params(experimental=True))
             await confirm(hub, monitor, thread, rights, reply)
             await self_starting.let_go(monitor, thread)
         else:

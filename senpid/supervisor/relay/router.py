@@ -9,8 +9,8 @@ from senpid.protocol import close_codes, envelope
 from senpid.protocol.envelope import Envelope, Frame, Json, RequestId
 from senpid.protocol.errors import INTERNAL_ERROR, OVERLOADED, RpcError
 from senpid.protocol.limits import MAX_QUEUED_BYTES, MAX_REQUESTS_IN_FLIGHT
+from senpid.relay.fields import skim, table, text
 from senpid.supervisor.relay import asleep, holds, last_failure, requests
-from senpid.supervisor.relay.fields import skim, table, text
 from senpid.supervisor.relay.hub import Hub
 from senpid.supervisor.relay.session import MAYBE_NOISE, TURN_PROGRESS, Question, Session
 from senpid.supervisor.relay.threads import TURN_START_SECONDS
@@ -41,10 +41,10 @@ def _changes_threads(upstream: Upstream) -> bool:
 
 
 async def _forward_after(
-    prelude: Awaitable[None], session: Session, upstream: Upstream, call: Call, frame: Frame
+    prelude: Awaitable[Json], session: Session, upstream: Upstream, call: Call, frame: Frame
 ) -> None:
     try:
-        await prelude
+        frame = envelope.with_params(frame, envelope.parse(frame).params, await prelude)
         if not upstream.open:
             raise BackendGone
     except RpcError as error:

@@ -7,7 +7,7 @@ profile that denies everything is no way out: its denials outlast later changes 
 from contextlib import suppress
 
 from senpid.protocol.errors import INTERNAL_ERROR, RpcError
-from senpid.supervisor.relay.fields import rows, text
+from senpid.relay.fields import rows, text
 from senpid.supervisor.relay.threads import Thread
 from senpid.supervisor.relay.upstream import Upstream
 

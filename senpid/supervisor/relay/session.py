@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Frame, Json, RequestId
 from senpid.protocol.errors import RpcError
+from senpid.relay.fields import dig, rows, table, text
 from senpid.supervisor.relay import holds
-from senpid.supervisor.relay.fields import dig, rows, table, text
 from senpid.supervisor.relay.greeting import GREETING_NOTIFICATIONS
 from senpid.supervisor.relay.turns import OpenTurns
 from senpid.supervisor.relay.upstream import Upstream, Wire

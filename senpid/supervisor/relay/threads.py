@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from senpid.protocol.envelope import Json
-from senpid.supervisor.relay.fields import rows, text
-from senpid.supervisor.relay.rights import Rights, RightsStore
+from senpid.relay.fields import rows, text
+from senpid.relay.permissions import Rights
+from senpid.supervisor.rights_store import RightsFolder as RightsStore
 
 UNLOAD_SECONDS = 60.0  # Codex unloads a thread that has had no subscriber and no turn for this long
 TURN_START_SECONDS = 2.0  # from the reply to `turn/start` until its thread must have become active
@@ -20,6 +21,8 @@ class Thread:
     used_at: float  # when it last had a subscriber or a turn
     status: Json
     cwd: str = ""
+    rollout: str = ""
+    queued: bool = False  # it may have input that starts a turn when the running one ends
     rights: Rights | None = None
     parent_id: str = ""
     ephemeral: bool = False
@@ -72,6 +75,7 @@ class ThreadBook:
         """Note a thread from the backend's `Thread` object."""
         thread = self.note(text(description, "id"))
         thread.cwd = thread.cwd or text(description, "cwd")
+        thread.rollout = text(description, "path")
         thread.parent_id = text(description, "parentThreadId")
         thread.ephemeral = description.get("ephemeral") is True
         return thread
@@ -85,20 +89,22 @@ class ThreadBook:
             thread.untouched = False
         elif was_active:
             thread.turns_ended += 1
+            if thread.queued:
+                thread.turn_expected_until = self._clock() + TURN_START_SECONDS
         if thread.active or was_active:
             thread.terminals = None
 
     def set_rights(self, thread: Thread, rights: Rights) -> None:
         """Record them, on disk too, before any client hears of them."""
-        thread.cwd = text(rights.settings, "cwd") or thread.cwd
+        thread.cwd = rights.settings.cwd or thread.cwd
         if rights != thread.rights:
             thread.rights = rights
             if not thread.ephemeral:
-                self.store.save(thread.id, rights)
+                self.store.save(thread.id, rights, thread.rollout)
 
     def rights_of(self, thread_id: str) -> Rights | None:
         thread = self._threads.get(thread_id)
-        return thread.rights if thread and thread.rights else self.store.load(thread_id)
+        return self.store.load(thread_id, known=thread.rights if thread else None)
 
     def with_forgotten_failures(self) -> set[str]:
         return {thread.id for thread in self._threads.values() if thread.failure_forgotten}

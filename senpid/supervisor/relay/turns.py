@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from senpid.protocol.envelope import UNREADABLE, Json
-from senpid.supervisor.relay.fields import rows, table, text
+from senpid.relay.fields import rows, table, text
 
 JOINED = ""  # stands for the id of a turn that was already running when the client subscribed
 TEXT_DELTAS = ("item/agentMessage/delta", "item/plan/delta")

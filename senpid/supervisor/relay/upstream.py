@@ -39,7 +39,7 @@ class Call:
     thread_id: str = ""
     is_poll: bool = False
     on_reply: "Callable[[Call, Envelope, Frame], None] | None" = None  # replaces plain delivery
-    prelude: Callable[[], Coroutine[Any, None, None]] | None = None  # runs first, and may refuse it by raising
+    prelude: Callable[[], Coroutine[Any, None, Json]] | None = None  # gives its params, or refuses it by raising
 
 
 class Upstream:

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from senpid.protocol.envelope import Json
-from senpid.supervisor.relay.fields import rows
+from senpid.relay.fields import rows
 from senpid.supervisor.relay.hub import Hub
 from senpid.supervisor.relay.threads import Thread
 
