@@ -1,10 +1,14 @@
 import asyncio
+import contextlib
 import os
+import sqlite3
 import stat
 import subprocess
 
 import pytest
 
+from senpid.errors import ConfigError
+from senpid.server.store.database import Database
 from senpid.server.store.upkeep import MAX_UNUSED_THREADS
 from tests.support.peer import Peer, text_input
 from tests.support.waiting import until
@@ -152,3 +156,37 @@ async def test_a_full_disk_is_a_clear_error_and_loses_nothing_that_was_told(smal
     (small_disk / "filler").unlink()
     assert await peer.turn(thread, "recall") == "say before | hold a"
     assert len(peer.events("turn/completed")) == 3
+
+
+def test_an_old_sqlite_is_named(scratch, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 32, 3))
+    with pytest.raises(ConfigError, match=r"needs SQLite 3\.34"):
+        Database(scratch / "threads.sqlite")
+
+
+async def test_no_write_can_restart_the_log_as_a_checkpoint_begins(scratch, monkeypatch):
+    """That is what corrupts a file under SQLite before 3.51.3."""
+    path, generations = scratch / "threads.sqlite", []
+    write = "INSERT INTO state VALUES (random(), 'goal', 'null')"
+
+    def generation():
+        return path.with_name("threads.sqlite-wal").read_bytes()[12:24]  # the header's count of restarts, and salt
+
+    def another_server(statement):
+        if "wal_checkpoint" in statement:
+            with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as other:
+                other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+                other.execute(write)
+            generations.append(generation())
+
+    def connect(self, plain=Database._connect):
+        link = plain(self)
+        link.set_trace_callback(another_server)
+        return link
+
+    monkeypatch.setattr(Database, "_connect", connect)
+    with contextlib.closing(Database(path)) as database:
+        database.write([(write, ())])
+        before = generation()
+        await database.checkpoint()
+        assert generations == [before]

@@ -22,6 +22,8 @@ T = TypeVar("T")
 Write = tuple[str, Sequence[object]]
 
 BUSY_SECONDS = 5.0
+MINIMUM_SQLITE = (3, 34)  # for the trigram index
+MAX_LOG_PAGES = 8000
 _SETUP_LOCK = 0  # thread keys start at 1
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _DAMAGE_HINT = "it was left as it is; restore a backup, or move it away to start with no threads"
@@ -33,6 +35,11 @@ class StoreError(SenpidError):
 
 class Database:
     def __init__(self, path: Path) -> None:
+        if sqlite3.sqlite_version_info < MINIMUM_SQLITE:
+            raise ConfigError(
+                f"the thread store needs SQLite 3.34 or later, and this Python has {sqlite3.sqlite_version}",
+                "install senpid with a Python from uv or conda-forge, which bring their own",
+            )
         self.path = path
         self.on_write: Callable[[], None] = lambda: None
         self._damage: StoreError | None = None
@@ -55,14 +62,14 @@ class Database:
         link = sqlite3.connect(self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         link.executescript(
             "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1000; PRAGMA temp_store = MEMORY;"
-            # Only a backstop, for writes that never pause long enough for our own checkpoint.
-            "PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 4194304"
+            # Every checkpoint must be one of ours: see `_checkpoint`.
+            "PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 4194304"
         )
         return link
 
     def _check_format(self) -> None:
         owner, version, tables = self._writer.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
         if (owner, version, tables) == (0, 0, 0):
             self._writer.executescript("PRAGMA journal_mode = WAL;" + schema.TABLES.format(identity=new_id()))
@@ -123,12 +130,22 @@ class Database:
         return await asyncio.to_thread(on_snapshot)
 
     async def checkpoint(self) -> None:
-        def sync() -> None:
-            with self._borrowed() as link:
-                link.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        if not self._damage and await asyncio.to_thread(self._checkpoint) > MAX_LOG_PAGES:
+            # The log starts afresh only if no write came during a checkpoint. On the event loop, none can.
+            self._checkpoint()
 
-        if not self._damage:
-            await asyncio.to_thread(sync)
+    def _checkpoint(self) -> int:
+        """Copy the log into the file, and return the log's length in pages.
+
+        Before SQLite 3.51.3, a write that restarts the log just as a checkpoint begins can corrupt the
+        file. An open read rules that out: it either keeps the log from restarting, or, if it needs
+        nothing in the log, keeps the checkpoint from copying.
+        """
+        with self._borrowed() as reader, reader, self._borrowed() as link:
+            reader.execute("BEGIN")
+            reader.execute("SELECT id FROM installation").fetchall()
+            pages: int = link.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()[0][1]
+        return pages
 
     @contextmanager
     def _borrowed(self) -> Iterator[sqlite3.Connection]:

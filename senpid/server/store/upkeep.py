@@ -30,7 +30,7 @@ def _rows(link: Connection, query: str, *values: object) -> list[tuple[int, ...]
 
 
 async def _step(database: Database, statement: str, *values: object) -> None:
-    """After a step that wrote much, sync in a worker, before SQLite does so on the event loop."""
+    """After a step that wrote much, sync in a worker, so that the log stays short."""
     began = time.monotonic()
     database.write([(statement, values)])
     await (database.checkpoint() if time.monotonic() - began > HEAVY_STEP_SECONDS else asyncio.sleep(0))
