@@ -14,6 +14,7 @@ from senpid.agent.mcp.server import McpServer
 from senpid.agent.model.api import Json, Request
 from senpid.agent.model.key import read_key
 from senpid.agent.model.reply import Reply
+from senpid.agent.model.transcript import Transcript
 from senpid.agent.runtime import Agent
 from senpid.agent.settings import ThreadSettings
 from senpid.agent.tools.base import ThreadMemory, Tool, ToolContext
@@ -21,7 +22,6 @@ from senpid.agent.tools.files import DELETE_FILE, EDIT_FILE, READ_FILE, WRITE_FI
 from senpid.agent.tools.goal import UPDATE_GOAL
 from senpid.agent.tools.mcp import mcp_tools
 from senpid.agent.tools.shell import SHELL
-from senpid.agent.transcript import Transcript
 from senpid.agent.user_input import entries_for
 
 _BUILT_IN: tuple[Tool[Any], ...] = (SHELL, READ_FILE, EDIT_FILE, WRITE_FILE, DELETE_FILE)
@@ -175,7 +175,7 @@ class Conversation:
         files = self._agent.guidance.instructions(settings.cwd)
         for file in files:
             self._memory.warn_once(host, file.problem)
-        instructions = prompt.workspace_instructions(settings, files, skills)
+        instructions = prompt.workspace_instructions(settings, self._agent.permissions.rules, files, skills)
         if goal := host.active_goal():
             instructions += prompt.goal_instructions(goal)
         return Request(

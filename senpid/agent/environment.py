@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
-from senpid.agent.sandbox.launch import TREE_VARIABLE
+from senpid.agent.launch import TREE_VARIABLE
 from senpid.agent.settings import ShellEnvironmentPolicy
 
 _CORE = ("HOME", "LANG", "LC_*", "LOGNAME", "PATH", "SHELL", "TEMP", "TMP", "TMPDIR", "USER")

@@ -11,7 +11,9 @@ from msgspec import Struct
 
 from senpid.agent import edits
 from senpid.agent.sandbox import files
-from senpid.agent.sandbox.access import Access, OwnPaths, Right, real, repository_root
+from senpid.agent.sandbox.access import Access, Right, Secrets
+from senpid.agent.sandbox.git import repository_root
+from senpid.agent.sandbox.paths import real
 from senpid.agent.settings import ReadOnly, ThreadSettings
 from senpid.errors import describe
 
@@ -57,15 +59,15 @@ class _FrontMatter(Struct):
 class Guidance:
     """Looks at the disk each time, but reads a file again only when it has changed."""
 
-    def __init__(self, own: OwnPaths) -> None:
-        self._own = own
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
         self._instructions = functools.lru_cache(256)(self._read_instructions)
         self._skill = functools.lru_cache(4096)(self._read_skill)
 
     def instructions(self, cwd: str) -> list[Instructions]:
         """The user's own, then the project's from its root down to `cwd`."""
         found = []
-        for folder in dict.fromkeys([str(self._own.config_folder), *_project_folders(cwd)]):
+        for folder in dict.fromkeys([str(self._secrets.config_folder), *_project_folders(cwd)]):
             for path in (f"{folder}/{name}" for name in _INSTRUCTION_NAMES):
                 if version := _version(path):
                     found.append(self._instructions(path, cwd, version))
@@ -75,7 +77,7 @@ class Guidance:
     def skills(self, cwd: str) -> SkillCatalog:
         """Of two skills with one name, the one nearer to `cwd` wins."""
         roots: dict[str, Scope] = {f"{folder}/.agents/skills": "repo" for folder in reversed(_project_folders(cwd))}
-        roots |= {f"{self._own.config_folder}/skills": "user", os.path.expanduser("~/.agents/skills"): "user"}
+        roots |= {f"{self._secrets.config_folder}/skills": "user", os.path.expanduser("~/.agents/skills"): "user"}
         skills: dict[str, Skill] = {}
         errors = []
         for root, scope in roots.items():
@@ -90,8 +92,8 @@ class Guidance:
     def read(self, path: str, cwd: str) -> str:
         """A project's file may be a link to the key, so these are read under the sandbox's rules too."""
         target = real(path)
-        access = Access(ThreadSettings(cwd=cwd, sandbox=ReadOnly()), self._own)
-        users_own = target.parent == real(self._own.config_folder) and target.name in _INSTRUCTION_NAMES
+        access = Access(ThreadSettings(cwd=cwd, sandbox=ReadOnly()), self._secrets)
+        users_own = target.parent == real(self._secrets.config_folder) and target.name in _INSTRUCTION_NAMES
         if access.tool_right(target) is Right.NONE and not users_own:
             raise PermissionError("it leads to a file that the sandbox hides")
         return edits.plain(files.load(target).data.decode())

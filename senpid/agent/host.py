@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from senpid.agent.history import Entry
-from senpid.agent.items import AgentMessage, CommandExecution, FileChange, Input, Item, Reasoning
+from senpid.agent.items import AgentMessage, CommandExecution, FileChange, Input, Item, McpToolCall, Reasoning
 from senpid.errors import SenpidError
 
 Decision = Literal["accept", "acceptForSession", "decline", "cancel"]
@@ -97,5 +97,5 @@ class Host(Protocol):
 
     def goal_ended(self, status: Literal["complete", "blocked"]) -> None: ...
 
-    async def approve(self, item: CommandExecution | FileChange, reason: str | None) -> Decision:
+    async def approve(self, item: CommandExecution | FileChange | McpToolCall, reason: str | None) -> Decision:
         """Ask about an item that has been started. The wait is cancelled with the turn."""

@@ -7,7 +7,7 @@ import os
 import signal
 from collections.abc import Callable
 
-from senpid.agent.sandbox.launch import MARK_VARIABLE, Launch
+from senpid.agent.launch import MARK_VARIABLE, Launch
 from senpid.instance import tree
 
 KEPT_BYTES = 1024 * 1024

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from senpid.agent.guidance import Instructions, Skill
 from senpid.agent.history import NoteEntry
 from senpid.agent.settings import ExternalSandbox, FullAccess, ThreadSettings, WorkspaceWrite
+from senpid.instance.agent_config import CommandRule
 
 BASE = (
     "You are a coding agent on the user's computer. Answer questions directly. For a task, use the tools: "
@@ -17,10 +18,12 @@ INTERRUPTED = NoteEntry("<interrupted>The user interrupted the turn above. Do no
 CONTINUE = NoteEntry("<continue>Go on working towards the goal.</continue>")
 
 
-def workspace_instructions(settings: ThreadSettings, files: Sequence[Instructions], skills: Sequence[Skill]) -> str:
+def workspace_instructions(
+    settings: ThreadSettings, rules: Sequence[CommandRule], files: Sequence[Instructions], skills: Sequence[Skill]
+) -> str:
     sections = [
         BASE if settings.base_instructions is None else settings.base_instructions,
-        f"Working folder: {settings.cwd} ({sys.platform}). {_limits(settings)}",
+        f"Working folder: {settings.cwd} ({sys.platform}). {_limits(settings, rules)}",
         settings.developer_instructions,
         *(f"# Instructions from {file.path}\n\n{file.text}" for file in files if file.text),
     ]
@@ -34,7 +37,7 @@ def goal_instructions(objective: str) -> str:
     return f"\n\n# Goal\n\nWork towards this. Call update_goal once it is reached or blocked:\n{objective}"
 
 
-def _limits(settings: ThreadSettings) -> str:
+def _limits(settings: ThreadSettings, rules: Sequence[CommandRule]) -> str:
     policy = settings.sandbox
     if isinstance(policy, FullAccess):
         return "There is no sandbox."
@@ -53,4 +56,8 @@ def _limits(settings: ThreadSettings) -> str:
         if settings.may_ask
         else "Nothing more can be granted."
     )
-    return f"The sandbox allows {writes}{'' if policy.network_access else ', and no network'}. {beyond}"
+    if rules and isinstance(policy, WorkspaceWrite):
+        allowed = ", ".join(f"`{rule.command}`" for rule in rules)
+        beyond += f" These get what they need if run alone, with no operator or substitution: {allowed}."
+    network = "" if policy.network_access else ", and no network"
+    return f"The sandbox allows {writes}{network}. It hides credentials. {beyond}"

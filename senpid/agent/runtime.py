@@ -10,10 +10,10 @@ from senpid.agent.guidance import Guidance, SkillCatalog
 from senpid.agent.host import TurnFailure
 from senpid.agent.mcp.server import McpServer, McpStatus
 from senpid.agent.model.key import key_file, read_key
-from senpid.agent.sandbox.access import Access, OwnPaths
+from senpid.agent.sandbox.access import Access, Secrets
 from senpid.agent.sandbox.confinement import Sandbox
 from senpid.agent.settings import ThreadSettings
-from senpid.instance.agent_config import McpServerConfig, ModelConfig, secret_variables
+from senpid.instance.agent_config import CommandRule, McpServerConfig, ModelConfig, Permissions, secret_variables
 
 if TYPE_CHECKING:
     from senpid.agent.model.client import ModelClient
@@ -30,17 +30,19 @@ class Agent:
         self,
         model: ModelConfig,
         mcp_servers: Mapping[str, McpServerConfig],
+        permissions: Permissions,
         *,
         config_file: Path,
         hidden: Iterable[Path] = (),
     ) -> None:
         self.model = model
+        self.permissions = permissions
         self.config_file = config_file = config_file.absolute()
         own = (config_file.parent, config_file, key_file(model, config_file))  # either file may be a link
         secrets = [path.absolute() for path in (*hidden, *own) if path]
-        self._own = OwnPaths(config_file.parent, secrets)
+        self.secrets = Secrets(config_file.parent, secrets, permissions)
         self.secret_variables = secret_variables(model, mcp_servers)
-        self.guidance = Guidance(self._own)
+        self.guidance = Guidance(self.secrets)
         self.sandbox = Sandbox()
         self.mcp_servers = [McpServer(name, each, config_file.parent) for name, each in mcp_servers.items()]
         # As many characters as the window has tokens fill about a quarter of it.
@@ -48,8 +50,8 @@ class Agent:
         self._client: ModelClient | None = None
         self._loading: asyncio.Task[None] | None = None
 
-    def access(self, settings: ThreadSettings) -> Access:
-        return Access(settings, self._own)
+    def access(self, settings: ThreadSettings, rule: CommandRule | None = None) -> Access:
+        return Access(settings, self.secrets, rule=rule)
 
     def has_credential(self) -> bool:
         try:

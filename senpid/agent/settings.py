@@ -36,7 +36,7 @@ SandboxPolicy = ReadOnly | WorkspaceWrite | FullAccess | ExternalSandbox
 
 
 class ApprovalKinds(Struct, frozen=True):
-    """Which questions may be asked; the rest are declined. Only `sandbox_approval` ever arises."""
+    """Which questions may be asked; the rest are declined. Only `sandbox_approval` and `mcp_elicitations` arise."""
 
     sandbox_approval: bool
     rules: bool
@@ -83,6 +83,12 @@ class ThreadSettings(Struct, frozen=True, kw_only=True):
         """Whether the user may be asked to allow something beyond the sandbox."""
         if isinstance(self.approval, GranularApproval):
             return self.approval.granular.sandbox_approval
+        return self.approval != "never"
+
+    @property
+    def may_ask_about_mcp(self) -> bool:
+        if isinstance(self.approval, GranularApproval):
+            return self.approval.granular.mcp_elicitations
         return self.approval != "never"
 
     @property

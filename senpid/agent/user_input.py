@@ -10,7 +10,7 @@ from senpid.agent.history import Entry, NoteEntry, UserEntry
 from senpid.agent.host import Host
 from senpid.agent.items import ImageInput, Input, LocalImageInput, MentionInput, SkillInput, TextInput
 from senpid.agent.sandbox import files
-from senpid.agent.sandbox.access import real
+from senpid.agent.sandbox.paths import real
 
 MAX_IMAGE_BYTES = 20 * 1024 * 1024
 

@@ -1,5 +1,6 @@
-"""The `[model]` and `[mcp_servers]` tables of the config, which the built-in app-server reads."""
+"""The `[model]`, `[permissions]` and `[mcp_servers]` tables of the config, which the built-in app-server reads."""
 
+import shlex
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
@@ -7,6 +8,11 @@ from msgspec import Meta, Struct
 
 _Url = Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*$")]
 _Seconds = Annotated[float, Meta(gt=0)]
+_Paths = tuple[Annotated[str, Meta(min_length=1)], ...]
+
+SandboxMode = Literal["read-only", "workspace-write", "danger-full-access"]
+# Codex's words. "auto" and "writes" both ask unless the tool says that it only reads.
+ToolApproval = Literal["auto", "writes", "prompt", "approve"]
 
 
 class ModelConfig(Struct, frozen=True, forbid_unknown_fields=True):
@@ -29,6 +35,49 @@ class ModelConfig(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("base_url must hold no user or password; use api_key_env or api_key_file")
 
 
+class CommandRule(Struct, frozen=True, forbid_unknown_fields=True):
+    """Commands that start with these words run unasked, in the sandbox, with these further rights."""
+
+    command: str
+    writable_roots: _Paths = ()
+    network_access: bool = False
+
+    def __post_init__(self) -> None:
+        words = self.words
+        if not words or "=" in words[0] or any(mark in self.command for mark in "$`;&|<>()*\n"):
+            raise ValueError('command must be the first words of one command, such as "git commit"')
+
+    @property
+    def words(self) -> list[str]:
+        return shlex.split(self.command)
+
+
+class Permissions(Struct, frozen=True, forbid_unknown_fields=True):
+    """The rights of a thread that states none, and the paths and rules that hold for every thread."""
+
+    sandbox_mode: SandboxMode = "workspace-write"
+    approval_policy: Literal["untrusted", "on-request", "never"] = "on-request"
+    network_access: bool = False
+    writable_roots: _Paths = ()
+    hidden_paths: _Paths = ()
+    readable_paths: _Paths = ()
+    rules: tuple[CommandRule, ...] = ()
+
+    def __post_init__(self) -> None:
+        # A relative path would let a link in a repository choose what is opened.
+        for key in ("writable_roots", "readable_paths"):
+            for path in getattr(self, key):
+                if not path.startswith(("/", "~/")) and path != "~":
+                    raise ValueError(f"each of {key} must start with / or ~/, and {path!r} does not")
+        for path in (*self.writable_roots, *self.hidden_paths, *self.readable_paths):
+            if "*" in path:
+                raise ValueError(f"{path!r} is a pattern; name each file, or the folder that holds them")
+
+
+class McpToolConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    approval_mode: ToolApproval | None = None
+
+
 class McpServerConfig(Struct, frozen=True, forbid_unknown_fields=True):
     """One MCP server: a `command` that speaks on stdio, or a streamable HTTP `url`."""
 
@@ -46,6 +95,8 @@ class McpServerConfig(Struct, frozen=True, forbid_unknown_fields=True):
     disabled_tools: tuple[str, ...] = ()
     startup_timeout_sec: _Seconds = 30.0
     tool_timeout_sec: _Seconds = 120.0
+    default_tools_approval_mode: ToolApproval = "auto"
+    tools: dict[str, McpToolConfig] = {}
 
     def __post_init__(self) -> None:
         if bool(self.command) == bool(self.url):
@@ -54,6 +105,9 @@ class McpServerConfig(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("args, cwd, env and env_vars go with command, not with url")
         if self.command and (self.bearer_token_env_var or self.http_headers):
             raise ValueError("bearer_token_env_var and http_headers go with url, not with command")
+
+    def approval_mode(self, tool: str) -> ToolApproval:
+        return self.tools.get(tool, McpToolConfig()).approval_mode or self.default_tools_approval_mode
 
 
 def secret_variables(model: ModelConfig, mcp_servers: Mapping[str, McpServerConfig]) -> set[str]:

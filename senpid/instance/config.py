@@ -3,12 +3,13 @@
 import os
 import re
 import typing
+from itertools import islice
 from pathlib import Path
 
 import msgspec
 
 from senpid.errors import ConfigError
-from senpid.instance.agent_config import McpServerConfig, ModelConfig
+from senpid.instance.agent_config import McpServerConfig, ModelConfig, Permissions
 from senpid.instance.files import read_text
 
 SNAPSHOT_VARIABLE = "SENPID_CONFIG_SNAPSHOT"
@@ -32,6 +33,7 @@ class InstanceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     instances: dict[str, InstanceConfig] = {}
     model: ModelConfig = msgspec.field(default_factory=ModelConfig)
+    permissions: Permissions = msgspec.field(default_factory=Permissions)
     mcp_servers: dict[str, McpServerConfig] = {}
 
 
@@ -54,7 +56,8 @@ def load_config(path: Path) -> Config:
         return msgspec.convert(tables, Config)
     except msgspec.ValidationError as error:
         keys, fault = _find_fault(tables, Config) or ([], str(error))
-        raise ConfigError(f"{path}{_line_of(keys, text)}: {'.'.join(keys)!r}: {fault}") from None
+        name = ".".join(key for key in keys if isinstance(key, str))
+        raise ConfigError(f"{path}{_line_of(keys, text)}: {name!r}: {fault}") from None
 
 
 def snapshot_of(config: Config) -> str:
@@ -80,14 +83,18 @@ def _holds_nul(tables: object) -> bool:
     return False
 
 
-def _find_fault(value: object, expected: object) -> tuple[list[str], str] | None:
-    """The keys that lead to the first bad value, and what is wrong. msgspec leaves out table names."""
+def _find_fault(value: object, expected: object) -> tuple[list[str | int], str] | None:
+    """The keys and positions that lead to the first bad value, and what is wrong. msgspec leaves out table names."""
     try:
         msgspec.convert(value, expected)
     except msgspec.ValidationError as error:
         fault = _in_toml_words(str(error))
     else:
         return None
+    if isinstance(value, list) and typing.get_origin(expected) is tuple:
+        for position, item in enumerate(value):
+            if isinstance(item, dict) and (found := _find_fault(item, typing.get_args(expected)[0])):
+                return [position, *found[0]], found[1]
     if not isinstance(value, dict):
         return [], fault
     if typing.get_origin(expected) is dict:
@@ -116,15 +123,21 @@ def _suggest(key: str, known: list[str]) -> str:
 
     if key in InstanceConfig.__struct_fields__:
         return "it belongs under [instances.default]"
+    if key in Permissions.__struct_fields__ and "permissions" in known:
+        return "it belongs under [permissions]"
     nearest = difflib.get_close_matches(key.lower(), known, n=1)
     return f"did you mean {nearest[0]!r}?" if nearest else f"the keys here are {', '.join(known)}"
 
 
-def _line_of(keys: list[str], text: str) -> str:
+def _line_of(keys: list[str | int], text: str) -> str:
     """`:LINE` for the last key, found by looking for each key after the one before it."""
     position = 0
+    found: re.Match[str] | None = None
     for key in keys:
-        found = re.compile(rf"^[^#\n]*?(?<![\w-]){re.escape(key)}[\"']?\s*[=.\]]", re.M).search(text, position)
+        if isinstance(key, str):
+            found = re.compile(rf"^[^#\n]*?(?<![\w-]){re.escape(key)}[\"']?\s*[=.\]]", re.M).search(text, position)
+        elif found:  # each table of a list repeats the list's key
+            found = next(islice(found.re.finditer(text, position), key, None), found)
         if not found:
             return ""
         position = found.start()

@@ -6,9 +6,10 @@ import os
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
-from senpid.agent import Agent
+from senpid.agent.runtime import Agent
 from senpid.instance.memory import give_back_memory
 from senpid.protocol.limits import MIB
+from senpid.server import defaults
 from senpid.server.approvals import Approvals
 from senpid.server.connection import Connection
 from senpid.server.loaded import Threads
@@ -33,6 +34,7 @@ class App:
         self.unload_seconds = unload_seconds
         self.cwd = os.getcwd()
         self.mcp_servers = {server.name: server.config for server in agent.mcp_servers}
+        self.defaults = defaults.from_config(agent.permissions)
         self.originator: str | None = None
         self.stopping = False
         self.clients: dict[Connection, None] = {}  # those that are initialized

@@ -13,10 +13,22 @@ if TYPE_CHECKING:
     from senpid.server.thread import Thread
 
 DECISIONS: tuple[Decision, ...] = ("accept", "acceptForSession", "decline", "cancel")
+MCP_APPROVAL = "mcpServer/elicitation/request"
+
+
+def _decision(method: str, result: Json) -> Decision:
+    """An error, or a decision that was not on offer, declines."""
+    if method != MCP_APPROVAL:
+        return next((known for known in DECISIONS if known == result.get("decision")), "decline")
+    if result.get("action") != "accept":
+        return "decline"
+    meta = result.get("_meta")
+    return "acceptForSession" if isinstance(meta, dict) and meta.get("persist") == "session" else "accept"
 
 
 class _Question(NamedTuple):
     thread: "Thread"
+    method: str
     frame: bytes
     asked: set[Connection]
     answer: asyncio.Future[Decision]
@@ -30,7 +42,7 @@ class Approvals:
     def ask(self, thread: "Thread", method: str, params: Json) -> asyncio.Future[Decision]:
         request_id = next(self._ids)
         frame = envelope.request(request_id, method, params)
-        question = _Question(thread, frame, set(), asyncio.get_running_loop().create_future())
+        question = _Question(thread, method, frame, set(), asyncio.get_running_loop().create_future())
         thread.outbox.flush()
         self._open[request_id] = question
         for client in tuple(thread.subscribers):
@@ -46,11 +58,10 @@ class Approvals:
         question.asked.add(client)
         client.send(question.frame)
 
-    def answer(self, client: Connection, request_id: RequestId, decision: object) -> None:
-        """An error, or a decision that was not on offer, declines."""
+    def answer(self, client: Connection, request_id: RequestId, result: Json) -> None:
         question = self._open.get(request_id)
         if question and client in question.asked and not question.answer.done():
-            question.answer.set_result(next((known for known in DECISIONS if known == decision), "decline"))
+            question.answer.set_result(_decision(question.method, result))
             self._resolve(request_id)
 
     def withdraw(self, thread: "Thread") -> None:

@@ -66,7 +66,7 @@ class Connection:
         if message.id is None:
             return  # the only notification that a client has is `initialized`, which changes nothing
         if message.method is None:
-            self.app.approvals.answer(self, message.id, envelope.members(message.result).get("decision"))
+            self.app.approvals.answer(self, message.id, envelope.members(message.result))
             return
         call = Call(self, message.id, message.method, message.params)
         try:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from senpid.protocol.envelope import Json
-from senpid.server import wire
+from senpid.server import defaults, wire
 from senpid.server.connection import notify
 from senpid.server.errors import not_found, not_stored, refusal
 from senpid.server.goals import Goal
@@ -54,6 +54,9 @@ class Threads:
         return None if value == b"null" else msgspec.json.decode(value, type=kind)
 
     def settings(self, record: Record) -> Settings:
+        return defaults.tightened(self._stored_settings(record), self._app.defaults)
+
+    def _stored_settings(self, record: Record) -> Settings:
         settings = self.state(record, "settings", Settings)
         if settings is None:
             raise not_stored(record.id)  # another process is deleting it
@@ -121,7 +124,7 @@ class Threads:
 
     def load(self, record: Record, settings: Settings) -> Thread:
         """Call within `claimed`."""
-        thread = Thread(self._app, record, self.settings(record))
+        thread = Thread(self._app, record, self._stored_settings(record))
         thread.change(settings)
         thread.outbox.flush()
         thread.usage = self.state(record, "usage", wire.Usage)

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-from senpid.agent import Agent
+from senpid.agent.runtime import Agent
 from senpid.errors import ConfigError, SenpidError, describe
 from senpid.instance import Instance
 from senpid.instance.address import TcpAddress, parse_address
@@ -69,7 +69,13 @@ def _agent(instance: Instance, config: Config, ws_auth: str | None) -> Agent:
         token_path(instance, ws_auth),
         *secrets,
     ]
-    return Agent(config.model, config.mcp_servers, config_file=instance.config_file, hidden=filter(None, hidden))
+    return Agent(
+        config.model,
+        config.mcp_servers,
+        config.permissions,
+        config_file=instance.config_file,
+        hidden=filter(None, hidden),
+    )
 
 
 async def _serve(app: App, instance: Instance, listen: str, ws_auth: str | None) -> None:

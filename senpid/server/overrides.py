@@ -12,10 +12,11 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from senpid.agent.settings import ApprovalPolicy, ShellEnvironmentPolicy, WorkspaceWrite
+from senpid.instance.agent_config import SandboxMode
 from senpid.protocol.envelope import Json
 from senpid.protocol.overrides import merged, nested
 from senpid.server.errors import invalid, unsupported
-from senpid.server.params import Name, SandboxMode, Summary, ThreadOverrides
+from senpid.server.params import Name, Summary, ThreadOverrides
 from senpid.server.settings import PROFILES, PROVIDER, Settings, stated, with_overrides
 
 # Settings of Codex's interface and hosted tools, and tuning that no right depends on.

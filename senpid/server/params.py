@@ -6,6 +6,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from senpid.agent import items
 from senpid.agent.settings import ApprovalPolicy, SandboxPolicy
+from senpid.instance.agent_config import SandboxMode
 
 Name = Annotated[str, Meta(max_length=1024)]
 PathText = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
@@ -17,7 +18,6 @@ ThreadIds = Annotated[list[Name], Meta(max_length=100)]
 Roots = Annotated[list[PathText], Meta(max_length=100)]
 Direction = Literal["asc", "desc"]
 ItemsView = Literal["notLoaded", "summary", "full"]
-SandboxMode = Literal["read-only", "workspace-write", "danger-full-access"]
 Reviewer = Literal["user", "auto_review", "guardian_subagent"]
 Summary = Literal["auto", "concise", "detailed", "none"]
 GoalStatus = Literal["active", "paused", "blocked", "usageLimited", "budgetLimited", "complete"]

@@ -3,11 +3,13 @@
 import os
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from senpid.agent.settings import FullAccess, ReadOnly, SandboxPolicy, ThreadSettings, WorkspaceWrite
+from senpid.agent.settings import ApprovalPolicy, FullAccess, ReadOnly, SandboxPolicy, ThreadSettings, WorkspaceWrite
+from senpid.instance.agent_config import SandboxMode
 from senpid.server.errors import invalid, unsupported
-from senpid.server.params import Overrides, SandboxMode, TurnStart
+from senpid.server.params import Overrides, TurnStart
 
 PROVIDER = "senpid"
 LOCAL = "local"
@@ -25,6 +27,14 @@ _ENVIRONMENT_TOOLS = ("shell", "read_file", "edit_file", "write_file", "delete_f
 _PLAN_INSTRUCTIONS = "Plan only: read what you need, change nothing, and answer with a plan for the work."
 
 
+class Defaults(Struct, frozen=True):
+    """The rights that the config gives a thread which states none."""
+
+    mode: SandboxMode = "workspace-write"
+    approval: ApprovalPolicy = "on-request"
+    workspace: WorkspaceWrite = WorkspaceWrite()
+
+
 class Settings(ThreadSettings, frozen=True, kw_only=True):
     """The agent's settings, and those that only the wire knows. Stored whole, defaults too."""
 
@@ -37,6 +47,7 @@ class Settings(ThreadSettings, frozen=True, kw_only=True):
     goals: bool = True
     shell_tool: bool = True
     has_environment: bool = True  # without one there is no shell and no file to reach
+    defaults: Defaults = Defaults()  # as they were when the thread was last loaded
 
     @property
     def roots(self) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from senpid.agent import Conversation
+from senpid.agent.conversation import Conversation
 from senpid.agent.history import Entry
 from senpid.protocol.envelope import Json
 from senpid.server import git, wire

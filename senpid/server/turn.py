@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import astuple, replace
 
-from senpid.agent import Conversation
+from senpid.agent.conversation import Conversation
 from senpid.agent.history import Entry
 from senpid.agent.host import Decision, TokenUsage, TurnCancelled, TurnFailure
 from senpid.agent.items import (
@@ -19,12 +19,13 @@ from senpid.agent.items import (
     FileChange,
     Input,
     Item,
+    McpToolCall,
     Reasoning,
 )
 from senpid.errors import SenpidError
 from senpid.protocol.envelope import Json, encode, now_ms
 from senpid.server import wire
-from senpid.server.approvals import DECISIONS
+from senpid.server.approvals import DECISIONS, MCP_APPROVAL
 from senpid.server.ids import new_id
 from senpid.server.params import GoalStatus
 from senpid.server.settings import LOCAL
@@ -263,7 +264,7 @@ class Turn:
     def goal_ended(self, status: Literal["complete", "blocked"]) -> None:
         self._stop_goal(status)
 
-    async def approve(self, item: CommandExecution | FileChange, reason: str | None) -> Decision:
+    async def approve(self, item: CommandExecution | FileChange | McpToolCall, reason: str | None) -> Decision:
         thread = self.thread
         params: Json = {"threadId": thread.id, "turnId": self.id, "itemId": item.id, "startedAtMs": now_ms()}
         if isinstance(item, CommandExecution):
@@ -272,13 +273,17 @@ class Turn:
             params |= {"commandActions": item.command_actions, "availableDecisions": DECISIONS}
             params |= {"reason": reason} if reason else {}
             thread.set_status(wire.WAITING, before="item/started")
+        elif isinstance(item, McpToolCall):
+            method = MCP_APPROVAL
+            params = {"threadId": thread.id, "turnId": self.id} | wire.mcp_approval(item, reason)
+            thread.set_status(wire.WAITING)
         else:
             method = "item/fileChange/requestApproval"
             params |= {"reason": reason, "grantRoot": None}
             thread.set_status(wire.WAITING)
         decision = await thread.app.approvals.ask(thread, method, params)
         # As in Codex, a declined command is completed first.
-        if isinstance(item, FileChange) or decision in ("accept", "acceptForSession"):
+        if not isinstance(item, CommandExecution) or decision in ("accept", "acceptForSession"):
             self._stop_waiting()
         return decision
 

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from senpid.agent.host import TokenUsage, TurnFailure
+from senpid.agent.items import McpToolCall
 from senpid.errors import SenpidError
 from senpid.instance.agent_config import ModelConfig
 from senpid.protocol.envelope import Json
@@ -39,6 +40,25 @@ def turn_error(error: SenpidError) -> Json:
         has_status = error.cause in _CAUSES_WITH_STATUS
         info = {error.cause: {"httpStatusCode": error.http_status}} if has_status else error.cause
     return {"message": str(error), "codexErrorInfo": info, "additionalDetails": None}
+
+
+def mcp_approval(item: McpToolCall, reason: str | None) -> Json:
+    """Codex asks about an MCP call with an empty form, and clients know it by its `_meta`."""
+    shown = [{"name": name, "display_name": name, "value": value} for name, value in item.arguments.items()]
+    why = f" {reason[0].upper()}{reason[1:]}." if reason else ""
+    return {
+        "serverName": item.server,
+        "mode": "form",
+        "message": f'Allow the {item.server} MCP server to run tool "{item.tool}"?{why}',
+        "requestedSchema": {"type": "object", "properties": {}},
+        "_meta": {
+            "codex_approval_kind": "mcp_tool_call",
+            "persist": ["session"],
+            "tool_name": item.tool,
+            "tool_params": item.arguments,
+            "tool_params_display": shown,
+        },
+    }
 
 
 def environments(settings: Settings) -> list[Json]:

@@ -1,9 +1,9 @@
 import pytest
 
-from senpid.agent import Agent
 from senpid.agent.model import client
+from senpid.agent.runtime import Agent
 from senpid.agent.settings import ThreadSettings
-from senpid.instance.agent_config import ModelConfig
+from senpid.instance.agent_config import ModelConfig, Permissions
 from tests.agent.harness import Thread
 
 
@@ -40,9 +40,10 @@ async def new_thread(model, api, work, config_file, state, monkeypatch):
     monkeypatch.setattr(client, "FIRST_BACKOFF_SECONDS", 0.001)
     threads = []
 
-    def make(*, config=None, mcp=None, agent=None, history=(), cwd=work, **settings):
+    def make(*, config=None, mcp=None, permissions=None, agent=None, history=(), cwd=work, **settings):
         fields = {"name": "mock-model", "base_url": model.base_url, "api": api} | (config or {})
-        agent = agent or Agent(ModelConfig(**fields), mcp or {}, config_file=config_file, hidden=[state])
+        permissions = Permissions(**permissions or {})
+        agent = agent or Agent(ModelConfig(**fields), mcp or {}, permissions, config_file=config_file, hidden=[state])
         threads.append(Thread(agent, ThreadSettings(cwd=str(cwd), **settings), history))
         return threads[-1]
 

@@ -3,12 +3,18 @@
 import asyncio
 import copy
 import subprocess
+import sys
 
 import psutil
+import pytest
 
-from senpid.agent import Conversation
+from senpid.agent.conversation import Conversation
 from senpid.agent.history import ToolEntry
 from senpid.agent.items import TextInput
+from senpid.instance.agent_config import McpServerConfig
+from tests.support import mcp_server
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="a claim about Linux")
 
 
 class Recorder:
@@ -113,6 +119,23 @@ class Thread(Recorder):
 
     def of(self, kind):
         return [item for item in self.items if isinstance(item, kind)]
+
+
+async def works(thread, command):
+    """Whether the command succeeds. A sandbox that did not even start fails the test."""
+    assert (await thread.tool(f"run echo started; {command}")).startswith("started\n")
+    return thread.items[-2].exit_code == 0
+
+
+def plant(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode())
+    return path
+
+
+def stdio(*arguments, required=True, **fields):
+    """The config of the test MCP server."""
+    return McpServerConfig(sys.executable, ("-I", mcp_server.__file__, *arguments), required=required, **fields)
 
 
 async def interrupt(task):

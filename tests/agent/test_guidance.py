@@ -6,15 +6,10 @@ import pytest
 
 from senpid.agent.guidance import MAX_INSTRUCTION_CHARS
 from senpid.agent.items import SkillInput
+from tests.agent.harness import plant
 from tests.support.model import call
 
 pytestmark = pytest.mark.anyio
-
-
-def put(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(text.encode())
-    return path
 
 
 def system(model):
@@ -23,10 +18,10 @@ def system(model):
 
 async def test_instructions_come_in_order_and_follow_the_disk(new_thread, model, work, scratch, config_file):
     (work / ".git").mkdir()
-    put(scratch / "AGENTS.md", "ABOVE")
-    put(config_file.parent / "AGENTS.md", "USER")
-    put(work / "AGENTS.md", "\ufeffROOT\r\n")
-    put(work / "sub/AGENTS.md", "SUB")
+    plant(scratch / "AGENTS.md", "ABOVE")
+    plant(config_file.parent / "AGENTS.md", "USER")
+    plant(work / "AGENTS.md", "\ufeffROOT\r\n")
+    plant(work / "sub/AGENTS.md", "SUB")
     thread = new_thread(cwd=work / "sub", base_instructions="BASE", developer_instructions="DEVELOPER")
     await thread.turn("hi")
     assert [line for line in system(model).split("\n") if line.isupper()] == [
@@ -36,9 +31,9 @@ async def test_instructions_come_in_order_and_follow_the_disk(new_thread, model,
         "ROOT",
         "SUB",
     ]
-    put(work / "AGENTS.md", "EDITED")
-    put(config_file.parent / "AGENTS.override.md", "MINE")
-    put(work / "sub/AGENTS.override.md", "OVERRIDE")
+    plant(work / "AGENTS.md", "EDITED")
+    plant(config_file.parent / "AGENTS.override.md", "MINE")
+    plant(work / "sub/AGENTS.override.md", "OVERRIDE")
     await thread.turn("hi")
     assert [line for line in system(model).split("\n") if line.isupper()][2:] == [
         "MINE",
@@ -55,21 +50,21 @@ async def test_a_link_to_a_secret_is_not_followed(thread, model, work, state):
 
 
 async def test_an_overlong_file_is_cut_with_one_warning(thread, model, work):
-    put(work / "AGENTS.md", "x" * MAX_INSTRUCTION_CHARS + "TAIL")
+    plant(work / "AGENTS.md", "x" * MAX_INSTRUCTION_CHARS + "TAIL")
     for _ in range(2):
         await thread.turn("hi")
     assert "TAIL" not in system(model) and len(thread.warnings) == 1
 
 
 async def test_skills_are_listed_and_read_on_demand(thread, new_thread, model, work, config_file):
-    put(
+    plant(
         work / ".agents/skills/ship/SKILL.md",
         "\ufeff---\r\nname: ship\r\ndescription: >\r\n  Ship\r\n  it\r\n---\r\nSTEPS",
     )
-    put(config_file.parent / "skills/ship/SKILL.md", "---\ndescription: shadowed\n---\n")
-    mine = put(config_file.parent / "skills/group/mine/SKILL.md", "---\ndescription: Mine\n---\nMY WAY")
+    plant(config_file.parent / "skills/ship/SKILL.md", "---\ndescription: shadowed\n---\n")
+    mine = plant(config_file.parent / "skills/group/mine/SKILL.md", "---\ndescription: Mine\n---\nMY WAY")
     for name, text in {"bare": "text", "empty": "---\nname: x\n---\n", "yaml": "---\na: [\n---\n"}.items():
-        put(work / f".agents/skills/{name}/SKILL.md", text)
+        plant(work / f".agents/skills/{name}/SKILL.md", text)
     catalog = thread.agent.skills(str(work))
     assert [(s.name, s.description, s.scope) for s in catalog.skills] == [
         ("ship", "Ship it", "repo"),

@@ -11,16 +11,12 @@ from senpid.agent.host import TurnFailure
 from senpid.agent.items import McpToolCall
 from senpid.agent.mcp import server as mcp_server
 from senpid.instance.agent_config import McpServerConfig
-from tests.agent.harness import interrupt, running
+from tests.agent.harness import interrupt, running, stdio
 from tests.support import mcp_server as test_server
 from tests.support.model import call
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
-
-
-def stdio(*arguments, required=True, **fields):
-    return McpServerConfig(sys.executable, ("-I", test_server.__file__, *arguments), required=required, **fields)
 
 
 def offered(model):
@@ -53,6 +49,7 @@ async def test_a_server_of_the_official_sdk(new_thread):
         "@server.resource('note://one')\ndef note() -> str: return 'x'\nserver.run()"
     )
     thread = new_thread(mcp={"sdk": McpServerConfig(sys.executable, ("-c", code), required=True)})
+    thread.decisions = ["accept"]
     assert await thread.tool(call("mcp__sdk__add", a=2, b=3)) == "5"
     (status,) = await thread.agent.mcp_status()
     assert (status.state, list(status.tools), status.resources[0]["uri"]) == (

@@ -11,29 +11,21 @@ from pathlib import Path
 
 import pytest
 
-from senpid.agent.sandbox import seatbelt
-from senpid.agent.sandbox.launch import Launch
+from senpid.agent.launch import Launch
+from senpid.agent.sandbox import confinement, seatbelt
 from senpid.agent.settings import ExternalSandbox, FullAccess, ReadOnly, WorkspaceWrite
 from senpid.agent.tools.shell import shell_program
-from tests.agent.harness import git, running
+from tests.agent.harness import git, linux_only, running, works
 from tests.support.model import call
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
-
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="a claim about Linux")
 
 
 @pytest.fixture
 def tmp():
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         yield Path(folder)
-
-
-async def works(thread, command):
-    """Whether the command succeeds. A sandbox that did not even start fails the test."""
-    assert (await thread.tool(f"run echo started; {command}")).startswith("started\n")
-    return thread.items[-2].exit_code == 0
 
 
 def python(code):
@@ -221,6 +213,8 @@ async def test_with_no_sandbox_every_command_is_asked_or_refused(new_thread, scr
     if broken:
         (scratch / "bwrap").write_text("#!/bin/sh\necho no namespaces; exit 1")
         (scratch / "bwrap").chmod(0o755)
+    (scratch / "switch").write_text("1\n")  # as on Ubuntu 24.04
+    monkeypatch.setattr(confinement, "APPARMOR_SWITCH", scratch / "switch")
     shell_program()  # found and cached while the system's folders are in sight
     monkeypatch.setattr(os, "defpath", str(scratch))
     monkeypatch.setenv("PATH", str(scratch))
@@ -230,6 +224,7 @@ async def test_with_no_sandbox_every_command_is_asked_or_refused(new_thread, scr
     thread.decisions = ["accept"]
     await thread.turn("run : > made")
     assert ("no namespaces" if broken else "install bubblewrap") in thread.asked[0][1]
+    assert ("bwrap-userns-restrict" in thread.asked[0][1]) == broken
     assert (work / "made").exists()
 
 
@@ -240,3 +235,25 @@ async def test_paths_stay_out_of_the_macos_profile(new_thread, scratch):
     argv = seatbelt.confine("x", Launch(["true"], "/", {}), thread.agent.access(thread.conversation.settings)).argv
     assert "allow default" not in argv[2] and "network" not in argv[2]
     assert any(word.endswith(f"={odd}") for word in argv[3:])
+
+
+async def test_the_macos_profile_hides_other_processes_and_has_what_common_programs_need(new_thread, private_home):
+    """macOS cannot be run here. In a profile the last matching rule wins, so the order is what is checked."""
+    (private_home / ".ssh").mkdir()
+    thread = new_thread(sandbox=WorkspaceWrite(network_access=True))
+    argv = seatbelt.confine("x", Launch(["true"], "/", {}), thread.agent.access(thread.conversation.settings)).argv
+    rules = [line.partition(" ;")[0] for line in argv[2].splitlines()]
+    assert all(rule.count("(") == rule.count(")") for rule in rules)
+    about_processes = [rule for rule in rules if "process-info*" in rule]
+    assert about_processes == ["(deny process-info*)", "(allow signal process-info* (target same-sandbox))"]
+    for needed in ("com.apple.sandbox.pty", "file-ioctl", "kern.grade_cputype", "DNSConfiguration", "ocspd"):
+        assert any(rule.startswith("(allow") and needed in rule for rule in rules)
+    keys = next(word[2:].partition("=")[0] for word in argv[3:] if word.endswith(f"={private_home}/.ssh"))
+    denial = rules.index(f'(deny file-read-data file-write* (subpath (param "{keys}")))')
+    assert denial > rules.index('(allow file-read* file-read-data (subpath (param "P0")))')
+
+
+@linux_only
+async def test_commands_run_on_a_python_without_memfd_create(thread, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # as in conda-forge's builds
+    assert await works(thread, "true")

@@ -9,11 +9,12 @@ import sys
 
 import pytest
 
-from tests.support import schema
+from tests.support import mcp_server, schema
 from tests.support.peer import Peer
 from tests.support.waiting import DEADLINE
 
 SERVER = [sys.executable, "-m", "senpid.server"]
+MCP_SERVER = f'[mcp_servers.t]\ncommand = "{sys.executable}"\nargs = ["-I", "{mcp_server.__file__}"]\nrequired = true\n'
 
 
 class CheckedPeer(Peer):

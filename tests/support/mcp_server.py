@@ -7,7 +7,18 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-TOOLS = ["echo", "pid", "env", "fail", "hang", "exit", "grow", "odd.name"]
+TOOLS = [
+    "echo",
+    "pid",
+    "env",
+    "fail",
+    "hang",
+    "exit",
+    "grow",
+    "cwd",
+    "touch",
+    "odd.name",
+]  # only `touch` says that it writes
 
 
 def call_tool(name, arguments):
@@ -16,7 +27,10 @@ def call_tool(name, arguments):
     if name == "grow":
         TOOLS.append("grown")
         send({"method": "notifications/tools/list_changed"})
-    text = {"pid": str(os.getpid()), "env": json.dumps(dict(os.environ))}.get(name, arguments.get("text", name))
+    if name == "touch":
+        open(arguments["path"], "w").close()
+    facts = {"pid": str(os.getpid()), "env": json.dumps(dict(os.environ)), "cwd": os.getcwd()}
+    text = facts.get(name, arguments.get("text", name))
     return {"content": [{"type": "text", "text": text}], "isError": name == "fail"}
 
 
@@ -33,7 +47,8 @@ def answer(message):
                 "serverInfo": {"name": "test", "version": "1"},
             }
         case "tools/list":
-            result = {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in TOOLS]}
+            tools = [{"name": name, "inputSchema": {"type": "object"}} for name in TOOLS]
+            result = {"tools": [tool | {"annotations": {"readOnlyHint": tool["name"] != "touch"}} for tool in tools]}
         case "tools/call":
             result = call_tool(params["name"], params.get("arguments") or {})
         case _:

@@ -17,9 +17,9 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from senpid import __version__
 from senpid.agent.environment import inherited_variables
+from senpid.agent.launch import TREE_VARIABLE
 from senpid.agent.mcp.server import McpFailure
 from senpid.agent.model.api import Json
-from senpid.agent.sandbox.launch import TREE_VARIABLE
 from senpid.errors import describe
 from senpid.instance.agent_config import McpServerConfig
 

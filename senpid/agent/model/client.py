@@ -18,7 +18,7 @@ from senpid.agent.model.failures import Transient, refusal
 from senpid.agent.model.reply import Reply
 from senpid.agent.model.responses import ResponsesApi
 from senpid.agent.model.sse import EventSplitter
-from senpid.agent.transcript import Transcript
+from senpid.agent.model.transcript import Transcript
 from senpid.instance.agent_config import ModelConfig
 
 FIRST_BACKOFF_SECONDS = 0.25

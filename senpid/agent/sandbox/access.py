@@ -1,17 +1,26 @@
-"""One table of rights by path, from which both the command sandbox and the file tools work."""
+"""One table of rights by path, from which both the command sandbox and the file tools work.
+
+The table is built in three steps, and each can only take away from the one before: the writable
+roots are opened, the secrets are hidden, and whatever could undo that is made read-only.
+
+Commands can change the disk between two uses of the table. So a symlink inside a writable folder
+is never allowed to widen a right, and nothing that a repository holds is taken on trust.
+"""
 
 import contextlib
 import os
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+import unicodedata
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
 
 from msgspec import Struct
 
+from senpid.agent.sandbox import credentials, git
+from senpid.agent.sandbox.paths import links_to, real
 from senpid.agent.settings import ReadOnly, ThreadSettings, WorkspaceWrite
-
-_MAX_LINKS = 40
+from senpid.instance.agent_config import CommandRule, Permissions
 
 
 class Right(IntEnum):
@@ -20,11 +29,16 @@ class Right(IntEnum):
     WRITE = 2
 
 
-class OwnPaths(Struct, frozen=True):
-    """senpid's files. The config's folder is among `hidden`, but its skills can always be read."""
+class Secrets(Struct, frozen=True):
+    """What is hidden from every confined thread. `own` are senpid's files, which no setting can reveal."""
 
     config_folder: Path
-    hidden: Sequence[Path]
+    own: Sequence[Path]
+    permissions: Permissions = Permissions()
+
+    def user_folders(self) -> list[Path]:
+        """The hidden folders that hold the user's instructions and skills, which can be read."""
+        return [self.config_folder, *(Path(os.path.expanduser(name)) for name in ("~/.codex", "~/.claude"))]
 
 
 class Access:
@@ -33,53 +47,54 @@ class Access:
     It describes the disk as it is now, so make a new one for each use.
     """
 
-    def __init__(self, settings: ThreadSettings, own: OwnPaths) -> None:
+    def __init__(
+        self,
+        settings: ThreadSettings,
+        secrets: Secrets,
+        environment: Mapping[str, str] = os.environ,
+        rule: CommandRule | None = None,
+    ) -> None:
         policy = settings.sandbox
         self.confined = settings.confined
         self.network = True
-        self.rules = {Path("/"): Right.READ if self.confined else Right.WRITE}
+        self.rules: dict[Path, Right] = {}
+        self.stand_ins: dict[Path, bytes] = {}  # what a command may find in place of a hidden file
         self.problems: list[str] = []
+        self.forbidden: list[Path] = []  # read-only paths that do not exist, so that no mount can guard them
+        self._by_identity: dict[Hashable, Right] = {}
+        self._identities: dict[Path, Hashable] = {}
+        self._set(Path("/"), Right.READ if self.confined else Right.WRITE)
         if not isinstance(policy, ReadOnly | WorkspaceWrite):
             return
-        self.network = policy.network_access
+        self.network = policy.network_access or bool(rule and rule.network_access)
         cwd = Path(settings.cwd)
         projects = [cwd, *(cwd / root for root in policy.writable_roots)] if isinstance(policy, WorkspaceWrite) else []
-        roots = projects + _temporary_folders(policy)
+        granted = _rule_roots(rule, cwd) if rule else []
+        roots = [*projects, *_temporary_folders(policy, environment)]
+        # A read-only thread may have been able to write a moment ago.
+        self._changeable = [real(folder) for folder in (cwd, Path("/tmp"), *roots, *granted)]
 
-        # A command could have planted a link inside a root, to turn another root towards anywhere.
-        real_roots = [real(root) for root in roots]
-        distrusted = []
-        for root, target in zip(roots, real_roots, strict=True):
-            if any(link.is_relative_to(other) for link in _links_to(root) for other in real_roots):
-                distrusted.append(root)
-            elif target.is_dir():
-                self.rules[target] = Right.WRITE
-        for path in own.hidden:
-            self.rules[real(path)] = Right.NONE
-        for path in (cwd, own.config_folder / "skills"):
-            if path not in distrusted and self.right(real(path)) is Right.NONE:
-                self.rules.setdefault(real(path), Right.READ)
+        for root in roots:
+            if os.path.isdir(root) and self._can_trust(root):
+                self._set(real(root), Right.WRITE)
+        hidden = self._hide(cwd, secrets, environment)
+        granted = [real(root) for root in granted if self._can_trust(root) and self.right(real(root)) is not Right.NONE]
+        for root in granted:
+            self._set(root, Right.WRITE)
 
-        config_folder = real(own.config_folder)
+        config_folder = real(secrets.config_folder)
         if self.right(config_folder.parent) is Right.WRITE:
             with contextlib.suppress(OSError):  # a mount needs a folder, and a command must not make it first
                 config_folder.mkdir(0o700, parents=True)
-        for path in (*own.hidden, *_git_folders(projects)):
+        for path in hidden:
             self._protect(path)
-        for root, target in zip(projects, real_roots, strict=False):
-            if target.is_dir() and self.right(target) is not Right.WRITE:
-                why = (
-                    "is reached through a symlink that commands could change"
-                    if root in distrusted
-                    else "holds or leads to protected files"
-                )
-                self.problems.append(f"The sandbox keeps {root} read-only, because it {why}.")
+        self._protect_git([*projects, *granted], git.own_metadata(real(cwd)) if rule else [], granted)
+        self.problems += self._read_only_roots(projects)
 
     def right(self, path: Path) -> Right:
         """The right to a path that holds no symlink."""
-        name = _prefix(path)
-        matches = ((_prefix(rule), right) for rule, right in self.rules.items())
-        return min((-len(rule), right) for rule, right in matches if name.startswith(rule))[1]
+        rights = (self._by_identity.get(self._identity(each)) for each in (path, *path.parents))
+        return next(right for right in rights if right is not None)
 
     def tool_right(self, path: Path) -> Right:
         """The same for the file tools, which run in the server and so would see its own /proc."""
@@ -103,68 +118,102 @@ class Access:
         parents = {parent for path, _ in self.layers() for parent in path.parents}
         return {parent for parent in parents - self.rules.keys() if self.right(parent) is Right.WRITE}
 
+    def remove_forbidden(self) -> list[Path]:
+        """Call when the command has ended. Returns what it had made."""
+        made = [path for path in self.forbidden if os.path.lexists(path)]
+        for path in made:
+            if path.is_symlink() or not path.is_dir():
+                path.unlink()
+            else:
+                shutil.rmtree(path)
+        return made
+
+    def _identity(self, path: Path) -> Hashable:
+        """One file can have several real paths: on macOS through a firmlink, or in another case."""
+        if path not in self._identities:
+            try:
+                status = os.lstat(path)
+                self._identities[path] = status.st_dev, status.st_ino
+            except OSError:
+                name = unicodedata.normalize("NFD", path.name).casefold()
+                self._identities[path] = self._identity(path.parent), name
+        return self._identities[path]
+
+    def _set(self, path: Path, right: Right) -> None:
+        self.rules[path] = self._by_identity[self._identity(path)] = right
+
+    def _can_trust(self, path: Path) -> bool:
+        """A command could have planted a link inside a root, to turn this path towards anywhere."""
+        return not any(link.is_relative_to(root) for link in links_to(path) for root in self._changeable)
+
+    def _hide(self, cwd: Path, secrets: Secrets, environment: Mapping[str, str]) -> list[Path]:
+        """Hide the secrets, open what is readable inside them, and return the secrets' paths."""
+        allowed = [Path(os.path.expanduser(path)) for path in secrets.permissions.readable_paths]
+        readable = [real(path) for path in allowed if self._can_trust(path)]
+        hidden = [
+            path
+            for path in credentials.find(os.environ, environment)
+            if not any(map(path.is_relative_to, allowed)) and not any(map(real(path).is_relative_to, readable))
+        ]
+        self.stand_ins = {
+            real(path): credentials.STAND_INS[path.name] for path in hidden if path.name in credentials.STAND_INS
+        }
+        hidden += [cwd / os.path.expanduser(path) for path in secrets.permissions.hidden_paths]
+        hidden += secrets.own
+        for path in hidden:
+            self._set(real(path), Right.NONE)
+
+        readable = [path for path in readable if not any(path.is_relative_to(real(own)) for own in secrets.own)]
+        readable += [real(folder) / "skills" for folder in secrets.user_folders()]
+        if self._can_trust(cwd):
+            readable += [git.repository_root(real(cwd)) or real(cwd), real(cwd)]
+        for path in readable:
+            if self.right(path) is Right.NONE and self._identity(path) not in self._by_identity and path == real(path):
+                self._set(path, Right.READ)
+        return hidden
+
     def _protect(self, path: Path) -> None:
         """Make `path` read-only, and with it the folder of any link by which it could be redirected."""
-        for each in (real(path), *(link.parent for link in _links_to(path))):
+        for each in (real(path), *(link.parent for link in links_to(path))):
             if self.right(each) is Right.WRITE:
-                self.rules[each] = Right.READ
+                self._set(each, Right.READ)
+
+    def _protect_git(self, roots: Iterable[Path], own: Sequence[Path], granted: Sequence[Path]) -> None:
+        """Repositories are read-only, unless a rule opens the thread's own. Its hooks and config never open."""
+        opened = [folder for folder in own if folder in granted]
+        for root in roots:
+            for path in git.metadata_around(real(root)):
+                if real(path) not in opened:
+                    self._protect(path)
+        for path in (folder / name for folder in opened for name in git.SENSITIVE):
+            self._protect(path)
+            if not os.path.lexists(path):
+                self.forbidden.append(path)
+
+    def _read_only_roots(self, roots: Iterable[Path]) -> Iterable[str]:
+        for root in roots:
+            if os.path.isdir(root) and self.right(real(root)) is not Right.WRITE:
+                why = "holds or leads to protected files"
+                if not self._can_trust(root):
+                    why = "is reached through a symlink that commands could change"
+                yield f"The sandbox keeps {root} read-only, because it {why}."
 
 
-def real(path: Path | str) -> Path:
-    return Path(os.path.realpath(path))
+def _rule_roots(rule: CommandRule, cwd: Path) -> list[Path]:
+    """`.git` stands for the metadata of the thread's repository, wherever that is."""
+    roots, metadata = [], git.own_metadata(real(cwd))
+    for name in rule.writable_roots:
+        path = cwd / os.path.expanduser(name)
+        if os.path.normpath(name) == ".git":
+            roots += metadata
+        elif not any(real(path).is_relative_to(folder / part) for folder in metadata for part in git.SENSITIVE):
+            roots.append(path)
+    return [root for root in roots if os.path.exists(root)]
 
 
-def repository_root(folder: Path) -> Path | None:
-    return next(_repositories_around(folder), None)
-
-
-def _repositories_around(folder: Path) -> Iterator[Path]:
-    return (each for each in (folder, *folder.parents) if os.path.lexists(f"{each}/.git"))
-
-
-def _prefix(path: Path) -> str:
-    """What the name of everything at or under `path` starts with. macOS ignores case."""
-    name = str(path).rstrip("/") + "/"
-    return name.casefold() if sys.platform == "darwin" else name
-
-
-def _temporary_folders(policy: ReadOnly | WorkspaceWrite) -> list[Path]:
+def _temporary_folders(policy: ReadOnly | WorkspaceWrite, environment: Mapping[str, str]) -> list[Path]:
     if isinstance(policy, ReadOnly):
         return []
     folders = [] if policy.exclude_slash_tmp else [Path("/tmp")]
-    tmpdir = Path(os.environ.get("TMPDIR", ""))
+    tmpdir = Path(environment.get("TMPDIR", ""))
     return [*folders, tmpdir] if tmpdir.is_absolute() and not policy.exclude_tmpdir_env_var else folders
-
-
-def _links_to(path: Path) -> Iterator[Path]:
-    """The real location of every symlink that resolving `path` passes through."""
-    pending = [path]
-    for _ in range(_MAX_LINKS):
-        if not pending:
-            return
-        path = pending.pop()
-        for step in (path, *path.parents):
-            if os.path.islink(step):
-                link = real(step.parent) / step.name
-                yield link
-                pending.append(link.parent / os.readlink(link))
-
-
-def _git_folders(projects: Iterable[Path]) -> Iterator[Path]:
-    """Git runs what its hooks and config name, outside any sandbox."""
-    for project in projects:
-        for root in _repositories_around(real(project)):
-            yield root / ".git"
-            if git_dir := _pointer(root / ".git", "gitdir: "):  # a worktree or a submodule
-                yield git_dir
-                if common := _pointer(git_dir / "commondir", ""):
-                    yield common
-
-
-def _pointer(file: Path, prefix: str) -> Path | None:
-    if not os.path.isfile(file):
-        return None
-    with contextlib.suppress(OSError, ValueError), file.open("rb") as stream:
-        target = file.parent / os.fsdecode(stream.readline(4096)).strip().removeprefix(prefix)
-        return target if target.exists() else None
-    return None

@@ -1,13 +1,13 @@
 """Confinement on Linux."""
 
 import os
-import sys
 from pathlib import Path
 
+from senpid.agent.launch import MARK_VARIABLE, TREE_VARIABLE, Launch
 from senpid.agent.sandbox import seccomp
 from senpid.agent.sandbox.access import Access, Right
-from senpid.agent.sandbox.launch import MARK_VARIABLE, TREE_VARIABLE, Launch
 
+_MFD_CLOEXEC = 1
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc"),
     *("--cap-drop", "ALL", "--new-session", "--die-with-parent"),
@@ -15,25 +15,26 @@ _ISOLATION = (
 
 
 def confine(program: str, launch: Launch, access: Access) -> Launch:
-    options = [*_ISOLATION, *_mounts(access), "--chdir", launch.cwd]
+    if any("\0" in text for text in (launch.cwd, *launch.env, *launch.env.values())):
+        raise ValueError("embedded null byte")
+    stand_ins = {path: _memory_file(data) for path, data in access.stand_ins.items()}
+    options = [*_ISOLATION, *_mounts(access, stand_ins), "--chdir", launch.cwd]
     if not access.network:
         options.append("--unshare-net")
     # bwrap itself runs unconfined, so it must not see the command's LD_PRELOAD and the like.
     for name, value in launch.env.items():
         options += ["--setenv", name, value]
-    if any("\0" in option for option in options):
-        raise ValueError("embedded null byte")
     hidden_options = _memory_file(b"".join(os.fsencode(option) + b"\0" for option in options))
     call_filter = _memory_file(seccomp.program(seccomp.ABIS[os.uname().machine]))
     return Launch(
         [program, "--args", str(hidden_options), "--seccomp", str(call_filter), "--", *launch.argv],
         "/",
         {name: value for name, value in launch.env.items() if name in (TREE_VARIABLE, MARK_VARIABLE)},
-        (hidden_options, call_filter),
+        (hidden_options, call_filter, *stand_ins.values()),
     )
 
 
-def _mounts(access: Access) -> list[str]:
+def _mounts(access: Access, stand_ins: dict[Path, int]) -> list[str]:
     mounts = {path: ["--bind", str(path), str(path)] for path in access.pinned() if os.path.isdir(path)}
     sealed = []
     for path, right in access.layers():
@@ -45,6 +46,8 @@ def _mounts(access: Access) -> list[str]:
         elif os.path.isdir(path):
             mounts[path] = ["--tmpfs", name]
             sealed += ["--remount-ro", name]  # last, as deeper mounts need their mount points made
+        elif path in stand_ins:
+            mounts[path] = ["--ro-bind-data", str(stand_ins[path]), name]
         else:
             mounts[path] = ["--ro-bind", os.devnull, name]
     mounts[Path("/dev")] = ["--dev", "/dev"]
@@ -53,7 +56,12 @@ def _mounts(access: Access) -> list[str]:
 
 
 def _memory_file(data: bytes) -> int:
-    assert sys.platform == "linux"
-    descriptor = os.memfd_create("sandbox")
+    """A file that is never on a disk. Python from conda-forge has no `os.memfd_create`, so this asks the kernel."""
+    import ctypes
+
+    number = seccomp.ABIS[os.uname().machine].memfd_create
+    descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(number, b"sandbox", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     os.pwrite(descriptor, data, 0)
     return descriptor

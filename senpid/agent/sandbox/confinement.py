@@ -1,18 +1,20 @@
 """This machine's sandbox, and whether it works."""
 
+import contextlib
 import os
 import shutil
 import sys
 from pathlib import Path
 
 from senpid.agent import process
+from senpid.agent.launch import Launch
 from senpid.agent.sandbox import bubblewrap, seatbelt, seccomp
-from senpid.agent.sandbox.access import Access, OwnPaths
-from senpid.agent.sandbox.launch import Launch
+from senpid.agent.sandbox.access import Access, Secrets
 from senpid.agent.settings import ReadOnly, ThreadSettings
 from senpid.errors import describe
 
 _PROBE_SECONDS = 20
+APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
 class Sandbox:
@@ -33,7 +35,7 @@ class Sandbox:
         if not program:
             return "bwrap is not on PATH; install bubblewrap" if sys.platform == "linux" else "sandbox-exec is missing"
         program = os.path.realpath(program)
-        access = Access(ThreadSettings(cwd="/", sandbox=ReadOnly()), OwnPaths(Path("/"), ()))
+        access = Access(ThreadSettings(cwd="/", sandbox=ReadOnly()), Secrets(Path("/"), ()))
         output = process.Output()
         try:
             trial = _confine(program, Launch(["/bin/sh", "-c", ":"], "/", {}), access)
@@ -41,7 +43,7 @@ class Sandbox:
         except OSError as error:
             return describe(error)
         if code != 0:
-            return f"{program} does not work here: {output.text().strip() or f'exit code {code}'}"
+            return f"{program} does not work here: {output.text().strip() or f'exit code {code}'}{_apparmor_hint()}"
         self._program = program
         return None
 
@@ -49,6 +51,16 @@ class Sandbox:
         """Only after `problem` has returned None."""
         assert self._program
         return _confine(self._program, launch, access)
+
+
+def _apparmor_hint() -> str:
+    with contextlib.suppress(OSError):
+        if APPARMOR_SWITCH.read_text().strip() == "1":
+            return (
+                ". AppArmor restricts user namespaces, as on Ubuntu 24.04: "
+                "load the profile bwrap-userns-restrict from the package apparmor-profiles"
+            )
+    return ""
 
 
 def _confine(program: str, launch: Launch, access: Access) -> Launch:

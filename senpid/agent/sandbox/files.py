@@ -13,7 +13,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from senpid.agent.sandbox.access import Access, Right, real
+from senpid.agent.sandbox.access import Access, Right
+from senpid.agent.sandbox.paths import real
 
 MAX_FILE_BYTES = 8 * 1024 * 1024
 

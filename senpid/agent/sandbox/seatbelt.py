@@ -2,27 +2,40 @@
 
 from pathlib import Path
 
+from senpid.agent.launch import Launch
 from senpid.agent.sandbox.access import Access, Right
-from senpid.agent.sandbox.launch import Launch
 
 PROGRAM = "/usr/bin/sandbox-exec"
 
+# `(deny default)` leaves out `process-info*`, through which a command could read the server's environment.
 _BASE = """(version 1)
 (deny default)
+(deny process-info*)
 (allow process-exec process-fork)
 (allow signal process-info* (target same-sandbox))
 (allow sysctl-read)
 (deny sysctl-read (sysctl-name-prefix "kern.procargs"))
+(allow sysctl-write (sysctl-name "kern.grade_cputype")) ; Java asks about the processor this way
+(allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))
 (allow ipc-posix-sem pseudo-tty)
-(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))"""
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
+(allow mach-lookup (global-name "com.apple.PowerManagement.control"))"""
 
-_DEVICES = '(allow file-write* (literal "/dev/null") (literal "/dev/ptmx") (subpath "/dev/fd"))'
+# A command may write to the terminals that it opens itself, but not to the user's.
+_DEVICES = """(allow file-write* (literal "/dev/null") (literal "/dev/tty") (literal "/dev/ptmx") (subpath "/dev/fd"))
+(deny file-read-data (regex #"^/dev/ttys[0-9]+$"))
+(allow file-read-data file-write* (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
+(allow file-ioctl (literal "/dev/tty") (literal "/dev/ptmx") (regex #"^/dev/ttys[0-9]+$"))"""
 
+_NETWORK_SERVICES = (
+    *("SystemConfiguration.configd", "SystemConfiguration.DNSConfiguration", "networkd"),  # routes and DNS
+    *("trustd.agent", "ocspd", "SecurityServer"),  # certificates
+    *("bsd.dirhelper", "system.opendirectoryd.membership"),  # the cache folder that those use
+)
 _NETWORK = """(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
 (allow network-inbound network-bind (local ip))
-(allow system-socket (socket-domain AF_SYSTEM))
-(allow mach-lookup (global-name "com.apple.trustd.agent"))
-(allow mach-lookup (global-name "com.apple.SystemConfiguration.configd"))"""
+(allow system-socket (require-all (socket-domain AF_SYSTEM) (socket-protocol 2)))
+""" + "\n".join(f'(allow mach-lookup (global-name "com.apple.{name}"))' for name in _NETWORK_SERVICES)
 
 _RULES = {
     Right.NONE: "(deny file-read-data file-write* (subpath {0}))",

@@ -17,8 +17,11 @@ from senpid.agent.runtime import Agent
 from senpid.agent.sandbox.access import Access
 from senpid.agent.settings import ThreadSettings
 from senpid.errors import describe
+from senpid.instance.agent_config import CommandRule
 
 Arguments = TypeVar("Arguments")
+
+DECLINED = "The user declined this. Do not try to get the same effect another way."
 
 
 class ToolError(Exception):
@@ -30,6 +33,7 @@ class ThreadMemory:
     """What is remembered only while a thread is loaded."""
 
     approved: set[Hashable] = field(default_factory=set)
+    failed_under_rule: set[str] = field(default_factory=set)
     mark: str = field(default_factory=lambda: os.urandom(8).hex())
     may_have_processes: bool = False
     warned: set[str] = field(default_factory=set)
@@ -48,8 +52,8 @@ class ToolContext:
     memory: ThreadMemory
     diff: TurnDiff
 
-    def access(self) -> Access:
-        access = self.agent.access(self.settings)
+    def access(self, rule: CommandRule | None = None) -> Access:
+        access = self.agent.access(self.settings, rule)
         for problem in access.problems:
             self.memory.warn_once(self.host, problem)
         return access
@@ -82,7 +86,7 @@ class ToolContext:
         if decision == "cancel":
             raise TurnCancelled
         if decision not in ("accept", "acceptForSession"):
-            raise ToolError("The user declined this. Do not try to get the same effect another way.")
+            raise ToolError(DECLINED)
         if decision == "acceptForSession":
             self.memory.approved.add(subject)
         item.status = "inProgress"

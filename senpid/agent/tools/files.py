@@ -13,7 +13,9 @@ from senpid.agent import edits
 from senpid.agent.diff import hunks, split_lines
 from senpid.agent.items import Change, ChangeKind, CommandExecution, FileChange, ReadAction
 from senpid.agent.sandbox import files
-from senpid.agent.sandbox.access import Right, real, repository_root
+from senpid.agent.sandbox.access import Right
+from senpid.agent.sandbox.git import repository_root
+from senpid.agent.sandbox.paths import real
 from senpid.agent.text import clip
 from senpid.agent.tools.base import Tool, ToolContext, ToolError, parameter, spec
 

@@ -8,7 +8,7 @@ from senpid.protocol.envelope import Json
 from senpid.server import params
 from senpid.server.connection import Call
 from senpid.server.errors import bad_cursor
-from senpid.server.settings import NO_MODEL, PROFILES, PROVIDER, Settings
+from senpid.server.settings import NO_MODEL, PROFILES, PROVIDER
 
 
 def _page(entries: Sequence[Json], request: params.Paged) -> Json:
@@ -39,15 +39,19 @@ def models(call: Call, request: params.Paged) -> Json:
 
 def config(call: Call, request: params.ConfigRead) -> Json:
     """Built from named fields, so that no secret can slip in: URLs, arguments and headers may hold one."""
-    model = call.app.agent.model
+    model, defaults = call.app.agent.model, call.app.defaults
     values = {
         "model": model.name or NO_MODEL,
         "model_provider": PROVIDER,
         "model_reasoning_effort": model.effort,
         "model_context_window": model.context_window,
-        "approval_policy": Settings(cwd="/").approval,
+        "approval_policy": defaults.approval,
         "approvals_reviewer": "user",
-        "sandbox_mode": "workspace-write",
+        "sandbox_mode": defaults.mode,
+        "sandbox_workspace_write": {
+            "writable_roots": defaults.workspace.writable_roots,
+            "network_access": defaults.workspace.network_access,
+        },
         "mcp_servers": {name: {"enabled": server.enabled} for name, server in call.app.mcp_servers.items()},
     }
     return {"config": values, "origins": {}} | ({"layers": []} if request.include_layers else {})

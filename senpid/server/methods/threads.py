@@ -6,12 +6,11 @@ from msgspec.structs import replace
 
 from senpid import __version__
 from senpid.protocol.envelope import Json
-from senpid.server import overrides, params, wire
+from senpid.server import defaults, overrides, params, wire
 from senpid.server.connection import Call, Outcome, notify
 from senpid.server.errors import invalid, not_stored, refusal, unsupported
 from senpid.server.methods.history import turns_window
 from senpid.server.replies import ThreadReply
-from senpid.server.settings import Settings
 from senpid.server.store import history, threads, upkeep
 from senpid.server.store.database import StoreError
 from senpid.server.store.paging import cursor_at
@@ -43,7 +42,8 @@ def _check_not_archived(record: Record) -> None:
 
 
 def start(call: Call, request: params.ThreadStart) -> bytearray:
-    settings = overrides.for_thread(Settings(cwd=call.app.cwd), request, call.app.mcp_servers)
+    settings = defaults.for_new_thread(call.app.cwd, call.app.defaults)
+    settings = overrides.for_thread(settings, request, call.app.mcp_servers)
     thread = call.app.threads.create(settings, _facts(call, request), bool(request.ephemeral))
     thread.context = []
     return _started(call, thread, ThreadReply(call.id))
