@@ -1,24 +1,16 @@
 """The commands that let other programs use an instance."""
 
-import click
-
 from senpid.instance.paths import Instance
 from senpid.manage import instances
 from senpid.manage.status import owner
-from senpid_cli.common import command, json_option, note, print_json, say
-
-config_option = click.option(
-    "-c", "--config", "assignments", metavar="KEY=VALUE", multiple=True, help="A Codex setting for its threads."
-)
+from senpid_cli.common import command, config_option, json_option, note, print_json, say
 
 
 def serve_stdio(instance: Instance, assignments: tuple[str, ...]) -> None:
     from senpid.manage.bridge import bridge
     from senpid.manage.overrides import parse_overrides
 
-    overrides = parse_overrides(assignments)
-    instances.url_of_started(instance, note)
-    bridge(instance, overrides)
+    bridge(instance, parse_overrides(assignments), note)
 
 
 @command()

@@ -5,8 +5,8 @@ import click
 from senpid import __version__
 from senpid.errors import UsageError
 from senpid.instance.paths import Instance
-from senpid_cli.clients import config_option, serve_stdio
-from senpid_cli.common import command, note, say
+from senpid_cli.clients import serve_stdio
+from senpid_cli.common import command, config_option, note, say
 from senpid_cli.main import run
 
 

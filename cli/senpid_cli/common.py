@@ -2,7 +2,9 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -28,8 +30,25 @@ def styled(text: str, colour: str) -> str:
     return text if os.environ.get("NO_COLOR") else click.style(text, fg=colour, bold=True)
 
 
+def check_stdout() -> None:
+    if sys.stdout is None:
+        raise SenpidError("stdout is closed", "to discard the output, send it to /dev/null")
+
+
+def write(text: str) -> None:
+    """To stdout, as it is and at once. A reader that has gone stays a BrokenPipeError, which ends a command quietly."""
+    check_stdout()
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise SenpidError(f"cannot write to stdout: {describe(error)}") from None
+
+
 def say(text: object) -> None:
-    click.echo(safe(text))
+    write(f"{safe(text)}\n")
 
 
 def note(text: object) -> None:
@@ -37,12 +56,13 @@ def note(text: object) -> None:
 
 
 def print_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2))
+    write(f"{json.dumps(value, indent=2)}\n")
 
 
 def fail(error: SenpidError, as_json: bool, /, **members: object) -> "click.exceptions.Exit":
     if as_json:
-        print_json({"status": "error", "message": error.message, "hint": error.hint, **members})
+        with suppress(SenpidError, OSError):  # stdout may be what failed
+            print_json({"status": "error", "message": error.message, "hint": error.hint, **members})
     click.echo(f"{styled('error:', 'red')} {safe(error.message)}", err=True)
     if error.hint:
         click.echo(f"{styled('hint:', 'cyan')} {safe(error.hint)}", err=True)
@@ -62,7 +82,7 @@ class InstanceCommand(click.Command):
         self.params.append(click.Option(["-n", "--name"], metavar="NAME", help=described, shell_complete=_names))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        as_json = "--json" in args
+        as_json = "--json" in args and any(param.name == "as_json" for param in self.params)
         try:
             return super().parse_args(ctx, args)
         except click.UsageError as mistake:
@@ -97,3 +117,6 @@ def command(name: str | None = None, **options: Any) -> Callable[[Callable[..., 
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value, on failure too.")
+config_option = click.option(
+    "-c", "--config", "assignments", metavar="KEY=VALUE", multiple=True, help="A Codex setting for its threads."
+)

@@ -1,5 +1,6 @@
 """The root command. Each command's module is imported only when it is run."""
 
+import io
 import os
 import sys
 import threading
@@ -10,31 +11,32 @@ import click
 
 from senpid import __version__
 
+# Each command's module, and the first line of its help. With those here, `--help` imports none of the modules.
 COMMANDS = {
-    "start": "daemon",
-    "stop": "daemon",
-    "restart": "daemon",
-    "reload": "daemon",
-    "sleep": "daemon",
-    "wake": "daemon",
-    "status": "status",
-    "list": "status",
-    "logs": "details",
-    "url": "details",
-    "token": "details",
-    "config": "details",
-    "ask": "talk",
-    "threads": "talk",
-    "interrupt": "talk",
-    "call": "talk",
-    "stdio": "clients",
-    "attach": "clients",
-    "detach": "clients",
-    "service": "service",
-    "remove": "service",
-    "doctor": "doctor",
-    "completion": "completion",
-    "app-server": "serve",
+    "start": ("daemon", "Start the instance, and return once it answers."),
+    "stop": ("daemon", "Let running turns finish, then stop."),
+    "restart": ("daemon", "Stop, then start with the running flags and any given."),
+    "reload": ("daemon", "Swap in a new config or binary; clients stay connected."),
+    "sleep": ("daemon", "Stop the backend until the next request, unless it has work."),
+    "wake": ("daemon", "Start a sleeping or failed backend."),
+    "status": ("status", "Say whether the instance works."),
+    "list": ("status", "List every instance."),
+    "logs": ("details", "Print the log of the supervisor and its backend."),
+    "url": ("details", "Print the address to give a client."),
+    "token": ("details", "Show or replace the token that ws:// clients need."),
+    "config": ("details", "Show the settings in force."),
+    "ask": ("talk", "Run one turn in the current folder, and stream the answer."),
+    "threads": ("talk", "List threads, the latest first."),
+    "interrupt": ("talk", "End a thread's running turn."),
+    "call": ("talk", "Send one request, and print its result as JSON."),
+    "stdio": ("clients", "Bridge JSON lines on stdin and stdout to the instance."),
+    "attach": ("clients", "Make plain `codex` use this instance, until `detach`."),
+    "detach": ("clients", "Undo `attach`."),
+    "service": ("service", "Make the instance part of your login, with systemd or launchd."),
+    "remove": ("service", "Stop the instance, and undo its service and attachment."),
+    "doctor": ("doctor", "Check the set-up, with a fix for each finding."),
+    "completion": ("completion", "Print the script that completes commands in a shell."),
+    "app-server": ("serve", "Run the built-in app-server by itself, with no supervisor."),
 }
 
 
@@ -45,8 +47,12 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = import_module(f"senpid_cli.{COMMANDS[cmd_name]}")
+        module = import_module(f"senpid_cli.{COMMANDS[cmd_name][0]}")
         return next(item for item in vars(module).values() if isinstance(item, click.Command) and item.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
@@ -67,14 +73,16 @@ def main() -> None:
     run(senpid)
 
 
-def run(program: click.Command) -> None:
+def run(program: click.Command, words: list[str] | None = None, name: str | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a model writes characters that a locale may lack
     try:
-        program(prog_name=program.name)
+        program(words, prog_name=name or program.name)
     except SystemExit as leaving:
         # Tearing the interpreter down takes a tenth of a `status`, and nothing depends on it.
-        with suppress(OSError):
-            sys.stdout.flush()
-            sys.stderr.flush()
+        for stream in filter(None, (sys.stdout, sys.stderr)):  # a closed one is None
+            with suppress(OSError):
+                stream.flush()
         if isinstance(leaving.code, int) and threading.active_count() == 1:
             os._exit(leaving.code)
         raise

@@ -1,94 +1,147 @@
-"""JSON lines on stdin and stdout, as one client of an instance."""
+"""JSON lines on stdin and stdout, as one client of an instance.
 
-import asyncio
+Both sides speak lines, so this is nearly a copy of bytes. Each direction has a thread that blocks on its
+reads and writes: a side that stops reading holds up only what is meant for it, and the instance does the
+queueing. The bridge looks inside a message for two reasons: to add config overrides to a request, and to
+know which replies it still owes when stdin ends.
+"""
+
+import json
 import os
 import pwd
+import queue
+import select
+import socket
+import stat
+import sys
+import threading
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
 
-from senpid.errors import SenpidError
+from senpid.errors import SenpidError, describe
 from senpid.instance.paths import Instance
-from senpid.manage import control
-from senpid.manage.overrides import beneath, caller_environment
-from senpid.manage.status import PATIENCE_SECONDS
-from senpid.protocol import envelope
+from senpid.manage import instances
+from senpid.manage.control import Progress
+from senpid.manage.dialling import closed_by, dial
+from senpid.manage.overrides import SANDBOX_KEYS, beneath, caller_environment, is_in_other_hands
+from senpid.protocol import close_codes, envelope
 from senpid.protocol.envelope import Envelope, Frame, Json, RequestId
 from senpid.protocol.errors import INVALID_REQUEST, RpcError
-from senpid.transport.stdio import StdioLink, open_stdio
-from senpid.transport.websocket import DialledLink
+from senpid.protocol.limits import MAX_REPLY_BYTES
+from senpid.transport.lines import GOODBYE_START, TOO_LONG, LineReader
 
-_SANDBOX_KEYS = {"sandbox_mode", "sandbox_workspace_write", "default_permissions", "permissions"}
+_READ_BYTES = 64 * 1024
 
 
 class Bridge:
-    _client: StdioLink
-
-    def __init__(self, instance: Instance, overrides: Json) -> None:
-        self._instance, self._overrides = instance, overrides
-        environment = {key: value for key, value in caller_environment().items() if value.isprintable()}
-        self._start_overrides = beneath(environment, overrides)
+    def __init__(self, instance: Instance, server: socket.socket, overrides: Json) -> None:
+        self._instance, self._server, self._overrides = instance, server, overrides
+        self._start_overrides = beneath(caller_environment(), overrides)
         self._owed: Counter[RequestId] = Counter()
-        self._input_ended = self._overflowed = False
-        self._server = DialledLink(instance.socket)
+        self._input_ended = False
+        self._owed_lock, self._stdout_lock = threading.Lock(), threading.Lock()
+        self._ending: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
 
-    async def run(self) -> None:
+    def run(self) -> None:
         """Returns once stdin has ended and its requests are answered, or nobody reads stdout."""
-        await open_stdio(self._connect)
-        await asyncio.wait([self._client.finished, self._server.finished], return_when=asyncio.FIRST_COMPLETED)
-        dropped = not self._client.closed
-        self._client.close()
-        self._server.close()
-        await asyncio.wait([self._client.finished, self._server.finished])
-        if self._overflowed:
-            raise SenpidError("messages were dropped, because stdout was not read", "read it while you write")
-        if dropped:
-            hint = f"see {self._instance.command('status')}"
-            raise SenpidError(f"instance {self._instance.name} closed the connection", hint)
+        for copy in (self._copy_stdin, self._copy_replies):
+            threading.Thread(target=self._guarded, args=(copy,), daemon=True).start()
+        if failure := self._ending.get():
+            raise failure
 
-    def _connect(self, client: StdioLink) -> None:
-        self._client = client
-        client.on_frame, client.on_eof = self._from_client, self._end_input
-        self._server.on_frame = self._from_server
-
-    def _from_client(self, frame: Frame) -> None:
-        request_id = None
+    def _guarded(self, copy: Callable[[], None]) -> None:
         try:
-            message = envelope.parse(frame)
-            if message.method is not None and message.id is not None:
-                request_id = message.id
-                frame = self._with_overrides(frame, message)
-                self._owed[request_id] += 1
-        except RpcError as error:
-            self._client.send(envelope.error_reply(request_id, error))
-        else:
-            self._server.send(frame)
+            copy()
+        except BrokenPipeError:
+            self._ending.put(None)  # the client has gone
+        except Exception as error:
+            self._ending.put(error)
 
-    def _from_server(self, frame: Frame) -> None:
-        was_open = not self._client.closed
-        self._client.send(frame)
-        if was_open and self._client.closed:
-            self._overflowed = True
-            self._server.close()
+    def _copy_stdin(self) -> None:
+        reader = LineReader()
+        while data := _read_stdin():
+            self._from_client(reader.feed(data))
+        self._from_client(reader.feed(b"\n"))  # a file's last line may lack its end
+        with self._owed_lock:
+            self._input_ended = True
+        self._end_if_settled()
+
+    def _from_client(self, lines: list[Frame | None]) -> None:
+        passed = []
+        for line in lines:
+            request_id = None
+            try:
+                if line is None:
+                    raise TOO_LONG
+                message = envelope.parse(line)
+                if message.method is not None and message.id is not None:
+                    request_id = message.id
+                    line = self._with_overrides(line, message)
+                    with self._owed_lock:
+                        self._owed[request_id] += 1
+                passed.append(line)
+            except RpcError as error:
+                self._print([envelope.error_reply(request_id, error)])
+        if passed:
+            with suppress(OSError):  # the other thread reads why the instance has gone
+                self._server.sendall(b"\n".join([*passed, b""]))
+
+    def _copy_replies(self) -> None:
+        reader = LineReader(MAX_REPLY_BYTES)
+        # The writing end of a pipe turns readable when its reader goes.
+        watched = [self._server.fileno(), *([1] if stat.S_ISFIFO(os.fstat(1).st_mode) else [])]
+        while 1 not in select.select(watched, [], [])[0]:
+            data = b""
+            with suppress(ConnectionError):
+                data = self._server.recv(_READ_BYTES)
+            if not data:
+                raise closed_by(self._instance, None)
+            if lines := [line for line in reader.feed(data) if line]:
+                self._from_server(lines)
+        raise BrokenPipeError
+
+    def _from_server(self, lines: list[Frame]) -> None:
+        goodbye = json.loads(lines.pop())["params"] if lines[-1].startswith(GOODBYE_START) else None
+        self._print(lines)
         if self._owed:
-            with suppress(RpcError):
-                message = envelope.parse(frame)
-                if message.method is None and message.id in self._owed:
-                    assert message.id is not None
-                    self._settle(message.id)
+            self._settle(lines)
+        if goodbye and goodbye["code"] == close_codes.TRY_AGAIN_LATER and "stopped reading" in goodbye["reason"]:
+            raise SenpidError("messages were dropped, because stdout was not read", "read it while you write")
+        if goodbye:
+            raise closed_by(self._instance, goodbye["reason"])
 
-    def _settle(self, request_id: RequestId) -> None:
-        self._owed[request_id] -= 1
-        if not self._owed[request_id]:
-            del self._owed[request_id]
-        if self._input_ended:
-            self._end_input()
+    def _settle(self, lines: list[Frame]) -> None:
+        for line in lines:
+            with suppress(RpcError), self._owed_lock:
+                message = envelope.parse(line)
+                if message.method is None and message.id is not None and message.id in self._owed:
+                    self._owed[message.id] -= 1
+                    if not self._owed[message.id]:
+                        del self._owed[message.id]
+        self._end_if_settled()
 
-    def _end_input(self) -> None:
-        self._input_ended = True
-        if not self._owed:
-            self._client.close()
+    def _end_if_settled(self) -> None:
+        with self._owed_lock:
+            is_settled = self._input_ended and not self._owed
+        if is_settled:
+            self._stdout_lock.acquire()  # for good, so that the exit cuts no line in half
+            self._ending.put(None)
+
+    def _print(self, lines: list[Frame]) -> None:
+        rest = memoryview(b"\n".join([*lines, b""]))
+        with self._stdout_lock:
+            while rest:
+                try:
+                    rest = rest[os.write(1, rest) :]
+                except BlockingIOError:  # the parent shares a descriptor that it made non-blocking
+                    select.select([], [1], [])
+                except ConnectionError:
+                    raise BrokenPipeError from None
+                except OSError as error:
+                    raise SenpidError(f"cannot write to stdout: {describe(error)}") from None
 
     def _with_overrides(self, frame: Frame, request: Envelope) -> Frame:
         """Raises RpcError where the server would go on without them."""
@@ -99,7 +152,7 @@ class Bridge:
         params = _params_of(frame, request)
         if method == "command/exec":
             stated = params.get("sandboxPolicy") or params.get("permissionProfile")
-            if not stated and _SANDBOX_KEYS & ours.keys():
+            if not stated and SANDBOX_KEYS & ours.keys():
                 raise RpcError(INVALID_REQUEST, "--config cannot set the sandbox of command/exec: give sandboxPolicy")
             return frame
         if method == "thread/resume" and self._is_in_other_hands(params.get("threadId")):
@@ -111,12 +164,19 @@ class Bridge:
 
     def _is_in_other_hands(self, thread_id: object) -> bool:
         try:
-            found = control.send(self._instance, "status", patience=PATIENCE_SECONDS, verbose=True)
+            return is_in_other_hands(self._instance, thread_id)
         except SenpidError as error:
             raise RpcError(INVALID_REQUEST, f"--config cannot be applied: {error}") from None
-        watchers = [client["pid"] for client in found["connections"] if thread_id in client["threads"]]
-        is_busy = any(thread["id"] == thread_id for thread in found["busy_threads"])
-        return os.getpid() not in watchers and (bool(watchers) or is_busy)
+
+
+def _read_stdin() -> bytes:
+    while True:
+        try:
+            return os.read(0, _READ_BYTES)
+        except BlockingIOError:
+            select.select([0], [], [])
+        except ConnectionError:
+            return b""
 
 
 def _params_of(frame: Frame, request: Envelope) -> Json:
@@ -127,11 +187,11 @@ def _params_of(frame: Frame, request: Envelope) -> Json:
         raise RpcError(INVALID_REQUEST, f"Invalid request: params: {error}") from None
 
 
-def bridge(instance: Instance, overrides: Json) -> None:
+def bridge(instance: Instance, overrides: Json, progress: Progress) -> None:
+    """Starts the instance if it is not running."""
+    if sys.stdin is None or sys.stdout is None:
+        raise SenpidError("stdin or stdout is closed", "the protocol needs both")
     if "SSH_CONNECTION" in os.environ and os.path.realpath(".") == os.path.realpath(pwd.getpwuid(os.getuid()).pw_dir):
+        instances.url_of_started(instance, progress)  # first, as its settings may name relative paths
         os.chdir("/")  # nobody chose that folder, and a thread that names none would get all of it to write in
-
-    async def run() -> None:
-        await Bridge(instance, overrides).run()
-
-    asyncio.run(run())
+    Bridge(instance, dial(instance, progress, start=True), overrides).run()

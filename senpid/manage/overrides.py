@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from senpid.errors import UsageError
-from senpid.protocol.envelope import Json
-from senpid.protocol.overrides import merged, nested
+from senpid.instance.paths import Instance
+from senpid.manage import control
+from senpid.manage.control import Json
+from senpid.manage.status import PATIENCE_SECONDS
 
 # The keys of Codex's config that one thread can have for itself. The others concern the whole server.
 THREAD_KEYS = (
@@ -18,6 +20,7 @@ THREAD_KEYS = (
     *("instructions", "developer_instructions", "model_instructions_file", "project_doc_*", "compact_prompt"),
     *("features", "mcp_servers", "skills", "tools", "web_search"),
 )
+SANDBOX_KEYS = frozenset({"sandbox_mode", "sandbox_workspace_write", "default_permissions", "permissions"})
 
 
 def caller_environment() -> Json:
@@ -25,8 +28,16 @@ def caller_environment() -> Json:
     return {
         f"shell_environment_policy.set.{name}": os.environ[name]
         for name in ("PATH", "VIRTUAL_ENV")
-        if name in os.environ
+        if name in os.environ and os.environ[name].isprintable()
     }
+
+
+def is_in_other_hands(instance: Instance, thread_id: object) -> bool:
+    """Whether a thread is busy or open in another client. Codex then ignores the overrides in a resume."""
+    found = control.send(instance, "status", patience=PATIENCE_SECONDS, verbose=True)
+    watchers = [client["pid"] for client in found["connections"] if thread_id in client["threads"]]
+    is_busy = any(thread["id"] == thread_id for thread in found["busy_threads"])
+    return os.getpid() not in watchers and (bool(watchers) or is_busy)
 
 
 def parse_overrides(assignments: Iterable[str]) -> Json:
@@ -43,7 +54,7 @@ def parse_overrides(assignments: Iterable[str]) -> Json:
                 f"--config {key} cannot be applied to one client's threads, and the server is shared",
                 "set it in the backend's own config, and run `senpid reload`",
             )
-        overrides = merged(overrides, nested({key: _value(value)}))
+        overrides = _merged(overrides, {key: _value(value)})
     return overrides
 
 
@@ -64,4 +75,10 @@ def beneath(ours: Json, theirs: Json) -> Json:
     roots = {key.partition(".")[0] for key in ours}
     touched = {key: value for key, value in theirs.items() if key.partition(".")[0] in roots}
     untouched = {key: value for key, value in theirs.items() if key not in touched}
-    return merged(nested(ours), nested(touched)) | untouched
+    return _merged(ours, touched) | untouched
+
+
+def _merged(base: Json, changes: Json) -> Json:
+    from senpid.protocol.overrides import merged, nested  # with msgspec, which a plain `ask` has no time for
+
+    return merged(nested(base), nested(changes))

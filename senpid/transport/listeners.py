@@ -1,4 +1,4 @@
-"""Accepting clients: the upgrade, the token, `Origin`, and the health endpoints."""
+"""Accepting clients: the upgrade to WebSocket or JSON lines, the token, `Origin`, and the health endpoints."""
 
 import asyncio
 import hmac
@@ -15,6 +15,8 @@ from websockets.server import ServerProtocol
 
 from senpid.errors import describe
 from senpid.protocol import close_codes, limits
+from senpid.transport import lines
+from senpid.transport.line_link import LineLink
 from senpid.transport.link import Link, Peer
 from senpid.transport.sockets import BoundSocket, raise_descriptor_limit
 from senpid.transport.websocket import QUIET, WebSocketLink
@@ -47,8 +49,8 @@ class Listeners:
         self.sockets: list[BoundSocket] = []
         self._on_link, self._token, self._is_ready = on_link, token, is_ready
         self._loop = asyncio.get_running_loop()
-        self._strangers: dict[_AcceptedLink, None] = {}  # not admitted, oldest first
-        self._admitted: set[_AcceptedLink] = set()
+        self._strangers: dict[_Accepted, None] = {}  # not admitted, oldest first
+        self._admitted: set[_Accepted] = set()
         # A relayed client takes two descriptors, and those not yet admitted get a share of their own.
         share = max((raise_descriptor_limit() - _RESERVED_DESCRIPTORS) // 3, 1)
         self._max_admitted = min(limits.MAX_CONNECTIONS, share) + spare
@@ -118,15 +120,12 @@ class Listeners:
             oldest.abort()
         link = _AcceptedLink(sock, self._answer, self._admit)
         self._strangers[link] = None
-        link.finished.add_done_callback(lambda _: self._forget(link))
+        link.finished.add_done_callback(lambda _: self._strangers.pop(link, None))
 
-    def _forget(self, link: "_AcceptedLink") -> None:
-        self._strangers.pop(link, None)
-        self._admitted.discard(link)
-
-    def _admit(self, link: "_AcceptedLink") -> None:
+    def _admit(self, link: "_Accepted") -> None:
         self._strangers.pop(link, None)
         self._admitted.add(link)
+        link.finished.add_done_callback(lambda _: self._admitted.discard(link))
         self._on_link(link)
 
     def _answer(self, peer: Peer, request: Request) -> tuple[HTTPStatus, str] | None:
@@ -168,14 +167,40 @@ def _peer_of(sock: socket.socket) -> Peer:
     return Peer("unix")
 
 
-class _AcceptedLink(WebSocketLink):
-    """Until its upgrade is accepted, it holds a few kilobytes for a few seconds at most."""
+class _Accepted(Link):
+    @property
+    def undelivered(self) -> int:
+        """Bytes that the kernel does not have yet."""
+        return self.backlog + (self._transport.get_write_buffer_size() if self._transport else 0)
+
+
+class _AcceptedLines(LineLink, _Accepted):
+    """A client that has upgraded to JSON lines."""
+
+    def __init__(self, peer: Peer, transport: asyncio.WriteTransport) -> None:
+        super().__init__(peer)
+        transport.set_protocol(self)
+        self.connection_made(transport)
+        self._write(b"HTTP/1.1 101 Switching Protocols\r\n" + lines.UPGRADE_HEADERS)
+
+    def _say_goodbye(self, code: int, reason: str) -> None:
+        # A queue that was dropped can take with it the end of a line that has left.
+        self._write(b"\n%b\n" % lines.goodbye(code, reason))
+
+    def _hang_up(self, transport: asyncio.WriteTransport) -> None:
+        # Closing outright with unread input would reset the connection, and lose our last lines.
+        with suppress(OSError):
+            transport.write_eof()
+
+
+class _AcceptedLink(WebSocketLink, _Accepted):
+    """Every client starts as this. Until its upgrade, it holds a few kilobytes for a few seconds at most."""
 
     def __init__(
         self,
         sock: socket.socket,
         answer: Callable[[Peer, Request], tuple[HTTPStatus, str] | None],
-        admit: Callable[["_AcceptedLink"], None],
+        admit: Callable[[_Accepted], None],
     ) -> None:
         self._server = ServerProtocol(max_size=limits.MAX_REQUEST_BYTES, logger=QUIET)
         super().__init__(_peer_of(sock), self._server)
@@ -184,11 +209,6 @@ class _AcceptedLink(WebSocketLink):
         self._deadline = self._loop.call_later(limits.MAX_UPGRADE_SECONDS, self.abort)
         self.finished.add_done_callback(lambda _: self._deadline.cancel())
         self._attaching = self._loop.create_task(self._loop.connect_accepted_socket(lambda: self, sock))
-
-    @property
-    def undelivered(self) -> int:
-        """Bytes that the kernel does not have yet."""
-        return self.backlog + (self._transport.get_write_buffer_size() if self._transport else 0)
 
     def data_received(self, data: bytes) -> None:
         if self._head is None or self.closed:
@@ -204,17 +224,20 @@ class _AcceptedLink(WebSocketLink):
             self._head = received
         else:
             self._head = None
-            self._upgrade(head + ended)
+            link = self._upgrade(head + ended)
             if rest:
-                super().data_received(rest)
+                link.data_received(rest)
 
-    def _upgrade(self, head: bytes) -> None:
+    def _upgrade(self, head: bytes) -> Link:
+        """Answer the request, and return the link that has the connection from now on."""
         self._server.receive_data(head)
         request = next(iter(self._server.events_received()), None)
         if not isinstance(request, Request):
             self._refuse(HTTPStatus.BAD_REQUEST, _EXPECTED)
         elif answer := self._answer(self.peer, request):
             self._refuse(*answer)
+        elif [name.lower() for name in request.headers.get_all("Upgrade")] == [lines.UPGRADE]:
+            return self._hand_over_to_lines()
         elif (response := self._server.accept(request)).status_code != HTTPStatus.SWITCHING_PROTOCOLS:
             self._send_last(response)
         else:
@@ -222,6 +245,14 @@ class _AcceptedLink(WebSocketLink):
             self._server.send_response(response)
             self._write_pending()
             self._admit(self)
+        return self
+
+    def _hand_over_to_lines(self) -> Link:
+        assert self._transport
+        link, self._transport = _AcceptedLines(self.peer, self._transport), None
+        self.connection_lost(None)
+        self._admit(link)
+        return link
 
     def _refuse(self, status: HTTPStatus, text: str) -> None:
         response = self._server.reject(status, text)

@@ -8,56 +8,29 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from senpid.protocol import envelope
-from senpid.protocol.envelope import Frame
-from senpid.protocol.errors import INVALID_REQUEST, RpcError
-from senpid.protocol.limits import MAX_REQUEST_BYTES, MIB
-from senpid.transport.link import Link, Peer
-
-_BOM = b"\xef\xbb\xbf"
+from senpid.transport.line_link import LineLink
+from senpid.transport.link import Peer
 
 
-class StdioLink(Link):
+class StdioLink(LineLink):
     """`on_eof` fires when stdin ends. It closes the link, unless it is set to do something else."""
 
     def __init__(self) -> None:
         super().__init__(Peer("stdio", os.getppid()))
         self.on_eof: Callable[[], None] = self.close
 
-    def send(self, frame: Frame) -> None:
-        if not self.closed:
-            # A raw line end in JSON can only be white space between tokens.
-            self._write(bytes(frame).replace(b"\n", b" ") + b"\n")
 
+class _Stdin(asyncio.Protocol):
+    """The link itself is the protocol of stdout, which is a transport of its own."""
 
-class _Lines(asyncio.Protocol):
     def __init__(self, link: StdioLink) -> None:
         self._link = link
-        self._partial: bytearray | None = bytearray()  # None while the rest of a long line is skipped
 
     def data_received(self, data: bytes) -> None:
-        *ends, start = data.split(b"\n")
-        for end in ends:
-            self._add(end)
-            self._deliver()
-        self._add(start)
-
-    def _add(self, data: bytes) -> None:
-        if self._partial is None:
-            return
-        self._partial += data
-        if len(self._partial) > MAX_REQUEST_BYTES:
-            self._partial = None
-            refusal = f"Invalid request: a message may have at most {MAX_REQUEST_BYTES // MIB} MiB"
-            self._link.send(envelope.error_reply(None, RpcError(INVALID_REQUEST, refusal)))
-
-    def _deliver(self) -> None:
-        line, self._partial = self._partial, bytearray()
-        if line and not line.isspace() and not self._link.closed:
-            self._link.on_frame(line[len(_BOM) :] if line.startswith(_BOM) else line)
+        self._link.data_received(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._deliver()
+        self._link.data_received(b"\n")  # a file's last line may lack its end
         self._link.on_eof()
 
 
@@ -90,5 +63,5 @@ async def open_stdio(on_link: Callable[[StdioLink], None]) -> StdioLink:
     link = StdioLink()
     await loop.connect_write_pipe(lambda: link, os.fdopen(_as_pipe(1, reading=False), "wb", 0))
     on_link(link)
-    await loop.connect_read_pipe(lambda: _Lines(link), os.fdopen(_as_pipe(0, reading=True), "rb", 0))
+    await loop.connect_read_pipe(lambda: _Stdin(link), os.fdopen(_as_pipe(0, reading=True), "rb", 0))
     return link

@@ -3,12 +3,12 @@
 import asyncio
 import itertools
 import json
+import os
 import socket
 import subprocess
 import sys
 from contextlib import contextmanager
 
-import psutil
 import pytest
 from openai_codex import Codex, CodexConfig
 
@@ -100,18 +100,23 @@ def test_it_exits_when_either_side_goes(senpid):
         lines.process.stdout.close()
         assert lines.process.wait(30) == 0
     with client(senpid, "senpid stdio") as lines:
-        # In two halves, each within the supervisor's limit, so that the bridge is the one to overflow.
-        half, bridge = {"count": 40, "size": 1_000_000}, psutil.Process(lines.process.pid)
-        before = bridge.memory_info().rss
-        lines.send(id=9, method="flood", params=half)
-        wait_until(lambda: bridge.memory_info().rss > before + 25_000_000)
-        lines.send(id=10, method="flood", params=half)
+        lines.send(id=9, method="flood", params={"count": 80, "size": 1_000_000})
         wait_until(lambda: not senpid.status()["clients"])
         lines.process.stdout.read()
         assert lines.process.wait(30) == 1 and "stdout was not read" in lines.process.stderr.read()
     with client(senpid, "senpid stdio") as lines:
         senpid.run("stop")
-        assert lines.process.wait(30) == 1 and "closed the connection" in lines.process.stderr.read()
+        assert lines.process.wait(30) == 1 and "connection: senpid is stopping" in lines.process.stderr.read()
+
+
+def test_a_stdout_that_cannot_be_written_is_an_error(senpid):
+    senpid.start_stand_in()
+    request = json.dumps({"id": 1, "method": "initialize", "params": HELLO})
+    for redirection, cause in ((">/dev/full", "cannot write to stdout: No space"), (">&-", "stdout is closed")):
+        if redirection == ">&-" or os.path.exists("/dev/full"):
+            argv = ["sh", "-c", f"senpid stdio {redirection}"]
+            done = subprocess.run(argv, env=senpid.env, input=request, capture_output=True, text=True)
+            assert done.returncode == 1 and cause in done.stderr and "Traceback" not in done.stderr
 
 
 def test_threads_get_the_callers_tools_unless_the_client_says_otherwise(daemon):

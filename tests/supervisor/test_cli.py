@@ -36,8 +36,9 @@ def test_a_bad_value_is_one_line_and_starts_nothing(senpid, words, value):
 
 def test_version_help_and_usage_errors(senpid):
     assert senpid.run("--version").stdout == f"senpid {__version__}\n"
-    for name in COMMANDS:
-        assert "Example" in senpid.run(name, "--help").stdout, name
+    for name, (_, summary) in COMMANDS.items():
+        shown = " ".join(senpid.run(name, "--help").stdout.split())
+        assert "Example" in shown and summary in shown, name
     mistake = senpid.run("status", "--json", "--loud", check=False)
     assert mistake.returncode == 2 and "--loud" in json.loads(mistake.stdout)["message"]
     for words in (["url"], ["sleep"], ["call", "x"], ["threads"]):

@@ -5,9 +5,12 @@ import json
 import socket
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from websockets.exceptions import InvalidStatus
 
 from senpid.protocol import limits
+from senpid.transport.lines import LineReader
 from tests.support.daemon import STAND_IN
 from tests.support.peer import Peer
 from tests.support.waiting import until, wait_until
@@ -107,6 +110,36 @@ def test_what_is_no_upgrade_gets_an_answer_that_says_so(tcp):
     assert status == 400 and "WebSocket" in body and "senpid stdio" in body
     assert http(tcp.address, b"NONSENSE\r\n\r\n")[0] == 400
     assert http(tcp.address, b"GET / HTTP/1.1\r\nX: " + b"x" * limits.MAX_UPGRADE_BYTES)[0] == 431
+
+
+UPGRADE = "GET / HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: jsonl"
+
+
+def test_json_lines_follow_the_same_rules_as_websocket(tcp):
+    bearer = f"Authorization: Bearer {tcp.token}"
+    assert [http(tcp.address, f"{UPGRADE}{more}")[0] for more in ("", f"\r\n{bearer}\r\nOrigin: null")] == [401, 403]
+    with socket.create_connection(tcp.address, timeout=30) as sock, sock.makefile("rb") as lines:
+
+        def heard():
+            return json.loads(next(line for line in lines if line.strip()))
+
+        sock.sendall(f'{UPGRADE}\r\n{bearer}\r\n\r\n{{"id": 1, "method": "echo", "params": "early"}}\r\n'.encode())
+        assert lines.readline().startswith(b"HTTP/1.1 101 ") and list(iter(lines.readline, b"\r\n"))
+        assert heard()["result"] == "early"
+        sock.sendall(b"x" * (limits.MAX_REQUEST_BYTES + 1))
+        assert "at most 64 MiB" in heard()["error"]["message"]
+        sock.sendall(b'xx\n\n{"id": 2, "method": "big", "params": {"size": 2000000}}\n')
+        assert heard()["result"] == {"text": "x" * 2_000_000}
+        tcp.run("token", "rotate")
+        assert heard() == {"method": "senpid/closing", "params": {"code": 1008, "reason": "the token has changed"}}
+        assert lines.read() == b""
+
+
+@given(st.lists(st.binary(max_size=12).map(lambda line: b"[" + line.replace(b"\n", b""))), st.integers(1, 30))
+def test_lines_do_not_depend_on_how_the_bytes_arrive(sent, size):
+    reader, stream = LineReader(limit=8), b"".join(line + b"\n" for line in sent)
+    got = [line for start in range(0, len(stream), size) for line in reader.feed(stream[start : start + size])]
+    assert got == [line if len(line) <= 8 else None for line in sent]
 
 
 async def test_frames_pass_as_they_came_and_bad_ones_leave_the_connection_usable(tcp):
