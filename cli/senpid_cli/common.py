@@ -120,3 +120,10 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 config_option = click.option(
     "-c", "--config", "assignments", metavar="KEY=VALUE", multiple=True, help="A Codex setting for its threads."
 )
+
+
+def feature_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    for flag, value in (("--disable", "false"), ("--enable", "true")):
+        described = f"The same as -c features.FEATURE={value}."
+        function = click.option(flag, metavar="FEATURE", multiple=True, help=described)(function)
+    return function

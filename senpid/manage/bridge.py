@@ -26,7 +26,7 @@ from senpid.instance.paths import Instance
 from senpid.manage import instances
 from senpid.manage.control import Progress
 from senpid.manage.dialling import closed_by, dial
-from senpid.manage.overrides import SANDBOX_KEYS, beneath, caller_environment, is_in_other_hands
+from senpid.manage.overrides import beneath, caller_environment, is_in_other_hands
 from senpid.protocol import close_codes, envelope
 from senpid.protocol.envelope import Envelope, Frame, Json, RequestId
 from senpid.protocol.errors import INVALID_REQUEST, RpcError
@@ -34,6 +34,7 @@ from senpid.protocol.limits import MAX_REPLY_BYTES
 from senpid.transport.lines import GOODBYE_START, TOO_LONG, LineReader
 
 _READ_BYTES = 64 * 1024
+_SANDBOX_KEYS = {"sandbox_mode", "sandbox_workspace_write", "default_permissions", "permissions"}
 
 
 class Bridge:
@@ -152,7 +153,7 @@ class Bridge:
         params = _params_of(frame, request)
         if method == "command/exec":
             stated = params.get("sandboxPolicy") or params.get("permissionProfile")
-            if not stated and SANDBOX_KEYS & ours.keys():
+            if not stated and _SANDBOX_KEYS & ours.keys():
                 raise RpcError(INVALID_REQUEST, "--config cannot set the sandbox of command/exec: give sandboxPolicy")
             return frame
         if method == "thread/resume" and self._is_in_other_hands(params.get("threadId")):

@@ -20,7 +20,6 @@ THREAD_KEYS = (
     *("instructions", "developer_instructions", "model_instructions_file", "project_doc_*", "compact_prompt"),
     *("features", "mcp_servers", "skills", "tools", "web_search"),
 )
-SANDBOX_KEYS = frozenset({"sandbox_mode", "sandbox_workspace_write", "default_permissions", "permissions"})
 
 
 def caller_environment() -> Json:
@@ -38,6 +37,11 @@ def is_in_other_hands(instance: Instance, thread_id: object) -> bool:
     watchers = [client["pid"] for client in found["connections"] if thread_id in client["threads"]]
     is_busy = any(thread["id"] == thread_id for thread in found["busy_threads"])
     return os.getpid() not in watchers and (bool(watchers) or is_busy)
+
+
+def feature_assignments(enable: Iterable[str], disable: Iterable[str]) -> list[str]:
+    """Codex's `--enable` and `--disable`, as `KEY=VALUE` words."""
+    return [f"features.{name}=true" for name in enable] + [f"features.{name}=false" for name in disable]
 
 
 def parse_overrides(assignments: Iterable[str]) -> Json:

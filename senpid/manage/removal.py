@@ -6,7 +6,7 @@ from contextlib import suppress
 from senpid.errors import SenpidError
 from senpid.instance import lock
 from senpid.instance.paths import Instance
-from senpid.manage import instances, services
+from senpid.manage import instances, services, worktrees
 from senpid.manage.control import Json, Progress
 from senpid.service import attachment
 
@@ -16,17 +16,21 @@ def exists(instance: Instance) -> bool:
 
 
 def remove(instance: Instance, progress: Progress, *, purge: bool, timeout: float | None, now: bool) -> Json:
-    """The config is never touched, nor threads that another backend keeps in its own home."""
+    """The config is never touched, nor a job's worktree, nor threads that another backend keeps in its own home."""
     existed = exists(instance)
     service = services.uninstall(instance, progress, timeout=timeout, now=now)["service"]
     instances.stop(instance, progress, timeout=timeout, now=now)
     link = attachment.detach(instance)
+    kept = worktrees.remaining(instance)
+    for path in kept:
+        progress(f"a job's worktree is kept; to remove it: {worktrees.removal_command(path)}")
     return {
         "status": "removed" if existed or service or link else "not-found",
         "name": instance.name,
         "service": service,
         "detached": link and str(link),
         "deleted": _purge(instance) if purge and existed else [],
+        "worktrees": [str(path) for path in kept],
     }
 
 

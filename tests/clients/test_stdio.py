@@ -165,7 +165,10 @@ async def test_overrides_are_applied_or_refused(daemon):
         (["-c", "cli_auth_credentials_store=file", "app-server"], "cli_auth_credentials_store"),
         (["app-server", "--listen", "ws://127.0.0.1:1"], "--listen"),
         (["app-server", "--strict-config"], "--strict-config"),
-        (["exec", "hello"], "`codex app-server` only"),
+        (["login"], "and `codex exec` only"),
+        (["exec", "--profile", "work", "hello"], "--profile"),
+        (["exec", "review"], "no `exec review`"),
+        (["exec", "resume"], "resume --last PROMPT"),
     ],
 )
 def test_what_cannot_be_honoured_starts_nothing(senpid, words, named):

@@ -82,7 +82,7 @@ def test_logs_follow_the_backend_without_its_control_characters(senpid):
 
 def test_ask_streams_continues_a_thread_and_threads_lists_it(daemon):
     first = daemon.run("ask", "stream", "3")
-    thread = first.stderr.split("thread: ")[1].strip()
+    thread = first.stderr.splitlines()[0].removeprefix("thread: ")
     assert first.stdout == "0 1 2 \n"
     assert daemon.json("ask", "--thread", thread, "recall")["text"] == "stream 3"
     assert [(found["id"], found["cwd"]) for found in daemon.json("threads")] == [(thread, str(daemon.project))]
@@ -105,7 +105,7 @@ def test_ask_gives_its_thread_the_callers_tools(daemon):
 
 def test_ask_starts_the_daemon_and_declines_without_a_terminal(senpid, model):
     asked = senpid.use("builtin", model).run("ask", f"escalate touch {senpid.folder}/outside")
-    assert "no terminal to ask" in asked.stderr and not (senpid.folder / "outside").exists()
+    assert "declined without asking" in asked.stderr and not (senpid.folder / "outside").exists()
 
 
 def test_ask_with_no_model_says_what_to_set(senpid):

@@ -12,4 +12,5 @@ GROUPS = (
     "sleep",
     "interfaces",
     "commands",
+    "job_commands",
 )

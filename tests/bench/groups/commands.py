@@ -4,19 +4,17 @@ from tests.bench.client import check
 from tests.bench.rows import SENPID, Row
 from tests.bench.servers import Supervised
 
-# Each with something that it must print. The lifecycle group has `start`, `stop` and `status`.
+# Each with something that it must print. The lifecycle group has `start`, `stop` and `status`, and
+# job_commands has `ask`, `threads`, `show` and `--help`.
 PLAIN = {
     "--version": "senpid",
-    "--help": "Commands",
     "list": "default",
     "url": "unix://",
     "token show": "",
     "token rotate": "changed",
     "config show": "idle_timeout",
     "logs": "starting",
-    "threads": "hello",
     "call thread/list": "hello",
-    "ask say pong": "pong",
     "service show --manager systemd": "ExecStart",
     "completion bash": "senpid",
     "doctor": "",

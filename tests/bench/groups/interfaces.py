@@ -6,7 +6,7 @@ from functools import partial
 from senpid.client import dial
 from tests.bench import jobs
 from tests.bench.client import check, now
-from tests.bench.rows import CODEX, SENPID, Row
+from tests.bench.rows import CODEX, SENPID, Row, Target
 from tests.bench.servers import Bare, Supervised
 from tests.support import codex, daemon
 from tests.support.peer import text_input
@@ -32,7 +32,8 @@ def measure(bench):
     }
     deltas = bench.size(jobs.DELTAS)
     for name, sides in interfaces.items():
-        yield Row(f"{name}: trivial request", bench.sample(1000, sides, jobs.ping, warm_up=50))
+        target = Target(1.5, CODEX) if name == "`senpid stdio`" else None
+        yield Row(f"{name}: trivial request", bench.sample(1000, sides, jobs.ping, warm_up=50), target)
         yield Row(f"{name}: one-word turn", bench.sample(20, sides, jobs.one_word_turns(bench)))
         yield Row(
             f"{name}: {deltas:,} deltas", bench.sample(3, sides, partial(jobs.burst, deltas), warm_up=0, seconds=1)
