@@ -108,6 +108,7 @@ def _name(connection: Connection, thread_id: str, job: Job) -> None:
 
 
 def _turn_params(thread_id: str, job: Job) -> Json:
-    """`senpid` is for the supervisor, and a backend never sees it."""
-    params: Json = {"threadId": thread_id, "input": job.input, "senpid": {"wait": not job.steer, "job": job.detached}}
+    """`senpid` is for the supervisor: `wait` for the running turn to end, and treat this one as a detached `job`."""
+    wishes = {name: True for name, wanted in (("wait", not job.steer), ("job", job.detached)) if wanted}
+    params: Json = {"threadId": thread_id, "input": job.input, "senpid": wishes}
     return params if job.output_schema is None else params | {"outputSchema": job.output_schema}

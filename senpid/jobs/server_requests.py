@@ -155,7 +155,7 @@ class ServerRequest(NamedTuple):
         for question in self.questions:
             yield Block("action", question.text)
             for number, (value, meaning) in enumerate(question.choices, 1):
-                yield Block("diff", f"{number}. {value}: {meaning}" if meaning else f"{number}. {value}")
+                yield Block("output", f"{number}. {value}: {meaning}" if meaning else f"{number}. {value}")
 
     def approval(self, *, for_session: bool = False) -> Json:
         """The result that approves it. With `for_session`, the same is not asked again in this thread."""

@@ -99,7 +99,7 @@ class _Runner:
 
     def run(self, signalled: int, detach: bool) -> TurnReport:
         connection, params = self._connection, self._opened.turn_params
-        if self._other_turn and params["senpid"]["wait"]:
+        if self._other_turn and "wait" in params["senpid"]:
             self._audience.aside(Block("note", "waiting for the thread's running turn to end"))
         request_id = connection.request("turn/start", params)
         while True:
@@ -139,7 +139,7 @@ class _Runner:
 
     def _begin(self, turn_id: str) -> None:
         self._report = TurnReport(self._audience, self._opened.thread_id, turn_id)
-        may_steer = not self._opened.turn_params["senpid"]["wait"]
+        may_steer = "wait" not in self._opened.turn_params["senpid"]
         joined = self._other_turn if may_steer else (self._opened.running_turn or {}).get("id")
         self._own_turn = None if turn_id == joined else turn_id
         self._put_off[:0] = [message for message in self._early if turn_id_of(message["params"]) == turn_id]

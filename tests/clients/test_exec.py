@@ -59,7 +59,7 @@ def test_events_match_those_of_codex_exec(senpid, model):
     tools = (
         mcp_call(senpid, "echo", text="x"),
         mcp_call(senpid, "fail"),
-        call("multi_agent_v1.close_agent", target="0" * 32),
+        call("multi_agent_v1.wait_agent", targets=["0" * 32]),
     )
     work = steps("run sleep 0.2; echo \u00e9; exit 3", "write a.txt hello", *plans, *tools, "think hard")
 

@@ -86,6 +86,9 @@ def test_ask_does_not_make_codex_trust_a_project(senpid, model, scratch, default
     made = {path.name for path in (*scratch.iterdir(), *senpid.project.iterdir())}
     assert made & {"inside", "again", "stated", "outside", "server-ran"} == {"inside", "again", "stated"}
     assert config.read_text() == untrusting
+    config.write_text(unset := untrusting.replace(default, ""))
+    senpid.run("ask", "say with no default")
+    assert config.read_text() == unset and not (scratch / "server-ran").exists()
     configure_more(senpid, f'[projects."{senpid.project}"]\ntrust_level = "trusted"\n')
     senpid.run("ask", "say trusted")
     wait_until((scratch / "server-ran").exists)
