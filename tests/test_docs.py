@@ -74,7 +74,7 @@ def test_nothing_is_left_out():
     assert [key for key in InstanceConfig.__struct_fields__ if f"`{key}`" not in page("config.md")] == []
     assert [name for name in BASELINE if f"`{name.upper()}`" not in page("config.md")] == []
     assert [state for state in State if f"| `{state}` |" not in page("continuity.md")] == []
-    modules = [path.name for path in (ROOT / "senpid" / "supervisor").rglob("[a-z]*.py")]
+    modules = [path.name for part in ("supervisor", "relay") for path in (ROOT / "senpid" / part).glob("[a-z]*.py")]
     assert [name for name in modules if f"`{name}`" not in page("architecture.md")] == []
 
 

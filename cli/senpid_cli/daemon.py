@@ -22,11 +22,23 @@ _SETTING_OPTIONS = (
     click.option("--listen", metavar="URL", multiple=True, help="Also listen on ws://IP:PORT or unix:///PATH."),
     click.option("--ws-auth", metavar="FILE|off", help="The token file for ws:// [default: the instance's own]."),
     click.option("--idle-timeout", metavar="T|never", help="Stop an idle backend after this [default: 10m]."),
+    click.option(
+        "--thread-idle-timeout", metavar="T|never", help="Unload an idle thread after this [default: the same]."
+    ),
     click.option("--hang-timeout", metavar="T", help="Replace a silent backend after this [default: 60s]."),
     click.option("--start-timeout", metavar="T", help="Give the backend this long to answer [default: 120s]."),
     click.argument("command", nargs=-1, metavar="[-- COMMAND...]"),
 )
-_SETTINGS = ("backend", "listen", "ws_auth", "idle_timeout", "hang_timeout", "start_timeout", "command")
+_SETTINGS = (
+    "backend",
+    "listen",
+    "ws_auth",
+    "idle_timeout",
+    "thread_idle_timeout",
+    "hang_timeout",
+    "start_timeout",
+    "command",
+)
 
 
 def setting_options(callback: Callback) -> Callback:

@@ -9,6 +9,7 @@ from senpid.manage import status as inquiry
 from senpid_cli.common import command, json_option, note, print_json, safe, say, styled
 
 Status = dict[str, Any]
+_MAX_WORK_LINES = 10
 _STATES = {
     "running": ("running", "green"),
     "sleeping": ("running, and asleep until the next request", "green"),
@@ -61,17 +62,32 @@ def _rows(found: Status) -> list[tuple[str, object]]:
         facts.append(f"restarted {backend['restarts']}x")
     rows += [("senpid", f"{found['version']}, pid {found['pid']}"), ("backend", ", ".join(facts))]
     rows.append(("clients", found["clients"]))
+    if threads := found.get("threads"):
+        rows.append(("threads", f"{threads['live']} live, {threads['asleep']} asleep"))
+        rows += [("faulty", thread["error"]) for thread in threads["faulty"]]
     if found["awake_because"]:
         rows.append(("busy", ", ".join(found["awake_because"])))
+    named = [_describe_work(work) for work in found.get("keeping_awake", ()) if work["thread"] or work["client"]]
+    rows += [("", line) for line in dict.fromkeys(named if "connections" in found else named[:_MAX_WORK_LINES])]
     if "connections" in found and backend["binary"]:
         rows.append(("binary", backend["binary"]))
     for client in found.get("connections", ()):
-        place = f"pid {client['pid']}" if client["pid"] else client["address"] or client["transport"]
-        rows.append(("client", f"{client['name']!r}, {place}, threads: {' '.join(client['threads']) or 'none'}"))
+        rows.append(("client", f"{_describe_client(client)}, threads: {' '.join(client['threads']) or 'none'}"))
     for thread in found.get("busy_threads", ()):
         waiting = f", waiting for {thread['waiting_for']}" if thread["waiting_for"] else ""
         rows.append(("thread", f"{thread['id']} in {thread['cwd'] or 'an unknown folder'}{waiting}"))
     return rows
+
+
+def _describe_client(client: Status) -> str:
+    place = f"pid {client['pid']}" if client["pid"] else client["address"] or client["transport"]
+    return f"{client['name']!r}, {place}"
+
+
+def _describe_work(work: Status) -> str:
+    thread = work["thread"] and f"thread {work['thread']}" + (f" in {work['cwd']}" if work["cwd"] else "")
+    client = work["client"] and f"client {_describe_client(work['client'])}"
+    return f"{work['what']}: {', '.join(filter(None, (thread, client)))}"
 
 
 def _hints(instance: Instance, found: Status) -> list[str]:

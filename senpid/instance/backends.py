@@ -18,7 +18,8 @@ class BackendKind(NamedTuple):
     variables: tuple[str, ...] = ()  # patterns of the environment variables that it reads
     forgets_rights: bool = True  # a bare resume may widen a thread's rights
     stores_threads_late: bool = False  # not before their first turn
-    has_background_terminals: bool = False
+    has_config: bool = False  # Codex's, with its defaults for new threads
+    echoes_resume: bool = False  # it tells every client the thread's goal at each resume
     names_clients: bool = False  # in the userAgent of its `initialize` reply
 
 
@@ -29,6 +30,7 @@ BUILTIN = BackendKind(
     check_arguments=("-P", "-c", "import senpid.server.main"),
     idle_timeout=600.0,
     forgets_rights=False,
+    echoes_resume=True,
     names_clients=True,
 )
 CODEX = BackendKind(
@@ -45,7 +47,8 @@ CODEX = BackendKind(
         "OPENAI_*",
     ),
     stores_threads_late=True,
-    has_background_terminals=True,
+    has_config=True,
+    echoes_resume=True,
     names_clients=True,
 )
 SENPI = BackendKind(
@@ -61,6 +64,6 @@ SENPI = BackendKind(
         *(f"{vendor}_API_KEY" for vendor in _MODEL_VENDORS),
     ),
 )
-COMMAND = BackendKind("command", (), variables=("*",), has_background_terminals=True)
+COMMAND = BackendKind("command", (), variables=("*",))
 
 KINDS = {kind.name: kind for kind in (BUILTIN, CODEX, SENPI, COMMAND)}

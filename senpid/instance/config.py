@@ -23,6 +23,7 @@ class InstanceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     listen: list[str] | None = None
     ws_auth: str | None = None
     idle_timeout: str | None = None
+    thread_idle_timeout: str | None = None
     hang_timeout: str | None = None
     start_timeout: str | None = None
     env: dict[str, str] | None = None

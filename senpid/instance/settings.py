@@ -23,6 +23,7 @@ class Settings(NamedTuple):
     addresses: tuple[Address, ...]  # the instance's own socket is always among them
     ws_auth: str | None
     idle_timeout: float
+    thread_idle_timeout: float
     hang_timeout: float
     start_timeout: float
     env: dict[str, str]
@@ -40,6 +41,7 @@ class Settings(NamedTuple):
             "listen": [address.url for address in self.addresses],
             "ws_auth": self.ws_auth,
             "idle_timeout": format_duration(self.idle_timeout),
+            "thread_idle_timeout": format_duration(self.thread_idle_timeout),
             "hang_timeout": format_duration(self.hang_timeout),
             "start_timeout": format_duration(self.start_timeout),
             "env": dict.fromkeys(self.env, "(hidden)"),
@@ -88,7 +90,8 @@ def load_settings(instance: Instance, flags: Flags) -> Settings:
         command,
         tuple(dict.fromkeys([*addresses, UnixAddress(instance.socket)])),
         chosen.get("ws_auth"),
-        duration("idle_timeout", kind.idle_timeout),
+        idle_timeout := duration("idle_timeout", kind.idle_timeout),
+        duration("thread_idle_timeout", idle_timeout),
         duration("hang_timeout", 60.0),
         duration("start_timeout", 120.0),
         chosen.get("env", {}),

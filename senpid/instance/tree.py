@@ -1,7 +1,7 @@
-"""Ending what a backend started. `python -m senpid.instance.tree MARK` does it for a dead supervisor.
+"""Ending what a backend started. `python -m senpid.instance.tree MARK SESSION` does it for a dead supervisor.
 
 Every process of a backend inherits a mark in its environment, which proves whose it is after the
-supervisor and its record have gone.
+supervisor and its record have gone. Codex strips that mark from its MCP servers, which stay in its session.
 """
 
 import os
@@ -28,8 +28,11 @@ def new_mark(instance: Instance) -> str:
     return mark_prefix(instance) + os.urandom(8).hex()
 
 
-def sweep(prefix: str, variable: str = MARK_VARIABLE) -> int:
-    """Kill every process whose mark starts with `prefix`, and their descendants. Returns how many."""
+def sweep(prefix: str, variable: str = MARK_VARIABLE, *, session: int | None = None) -> int:
+    """Kill every process whose mark starts with `prefix` or that is in `session`, and their descendants.
+
+    Returns how many. A session's number is reused once it is empty, so only give one whose leader has just gone.
+    """
     import psutil
 
     # The caller may itself be a command of that backend.
@@ -40,7 +43,7 @@ def sweep(prefix: str, variable: str = MARK_VARIABLE) -> int:
         for pid in set(psutil.pids()) - spared:
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                if process.environ().get(variable, "").startswith(prefix):
+                if os.getsid(pid) == session or process.environ().get(variable, "").startswith(prefix):
                     found += [process, *process.children(recursive=True)]
         return found
 
@@ -68,4 +71,4 @@ def kill_all(find: Callable[[], list["Process"]]) -> int:
 
 
 if __name__ == "__main__":
-    sweep(sys.argv[1])
+    sweep(sys.argv[1], session=int(sys.argv[2]) if sys.argv[2].isdecimal() else None)

@@ -40,3 +40,18 @@ def skim(payload: Raw, *bulky: str) -> Json:
         }
     except UNREADABLE:
         return {}
+
+
+class _About(msgspec.Struct, rename="camel", gc=False):
+    thread_id: str | None = None
+
+
+_decode_about = msgspec.json.Decoder(_About).decode
+
+
+def thread_id_of(params: Raw) -> str:
+    """Empty if they name none."""
+    try:
+        return (_decode_about(params).thread_id or "") if params else ""
+    except UNREADABLE:
+        return ""

@@ -288,7 +288,9 @@ def states_sandbox(params: Json) -> bool:
 
 def _within_sandbox(ours: Settings, limit: Settings) -> Settings:
     sandbox, bound = (each.sandbox or _sandbox_of_profile(each.profile) for each in (ours, limit))
-    if limit.profile and limit.profile != ours.profile:
+    if limit.profile and limit.profile == ours.profile:
+        return ours  # if the profile itself has grown, the load's reply shows that
+    if limit.profile:
         # A profile can also deny reading, so it is taken whole wherever it is no wider.
         is_within = bound and sandbox and not sandboxes.is_wider(bound, sandbox, ours.workspace)
         if (is_within and not ours.profile) or text(sandbox, "type") == sandboxes.FULL_ACCESS:

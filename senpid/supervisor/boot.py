@@ -19,8 +19,8 @@ from senpid.instance.text import printable
 from senpid.instance.token import load_token
 from senpid.service.notify import notify
 from senpid.supervisor import logs
-from senpid.supervisor.premises import AlreadyRunning, Premises
 from senpid.supervisor.process import BackendProcess, adopt_orphans
+from senpid.supervisor.resources import AlreadyRunning, Resources
 from senpid.transport.sockets import AddressTaken, raise_descriptor_limit
 
 log = logging.getLogger(__name__)
@@ -81,26 +81,23 @@ def _boot(instance: Instance, flags: Flags, starter: Starter, foreground: bool) 
     os.chdir("/")
     settings = load_settings(instance, flags)
     with ExitStack() as cleanup:
-        premises = cleanup.enter_context(Premises(instance, flags))
+        resources = cleanup.enter_context(Resources(instance, flags))
         logs.log_to(instance.log_file, stderr=foreground)
         log.info("senpid %s starting as pid %d", __version__, os.getpid())
-        if premises.found_stale_record and (count := tree.sweep(tree.mark_prefix(instance))):
+        if resources.found_stale_record and (count := tree.sweep(tree.mark_prefix(instance))):
             log.warning("ended %d processes that an earlier supervisor left", count)
         token = load_token(instance, settings.ws_auth)
         raise_descriptor_limit()
-        premises.listen(settings.addresses)
+        resources.listen(settings.addresses)
         adopt_orphans()
         process = BackendProcess(instance, settings, token)
 
         import asyncio
 
-        from senpid.supervisor.daemon import Daemon
+        from senpid.supervisor.daemon import serve
 
         gc.freeze()  # what was imported stays, so the collector need not look at it again
         gc.enable()
 
-        async def serve() -> None:
-            await Daemon(premises, settings, token).run(process, starter.ready, early_signals)
-
-        asyncio.run(serve())
+        asyncio.run(serve(resources, settings, token, process, starter.ready, early_signals))
     log.info("stopped")

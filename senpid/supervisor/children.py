@@ -41,7 +41,7 @@ class Children:
         process.signal(signal.SIGKILL)
         await self.exits_within(process, 5)
         if sys.platform != "linux":
-            await asyncio.to_thread(tree.sweep, process.mark)
+            await asyncio.to_thread(tree.sweep, process.mark, session=process.pid)
         elif len(self._exits) > 1 or set(children_of(os.getpid())) - {process.guard_pid}:
             await asyncio.to_thread(self._kill_strays, process)
         self._reap()
@@ -54,7 +54,7 @@ class Children:
         import psutil
 
         if len(self._exits) > 1:  # another run is alive, and the orphans may be its own
-            tree.sweep(process.mark)
+            tree.sweep(process.mark, session=process.pid)
         else:
             own = psutil.Process()
             tree.kill_all(lambda: [stray for stray in own.children(recursive=True) if stray.pid != process.guard_pid])

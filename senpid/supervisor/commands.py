@@ -2,120 +2,129 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+from functools import partial
 
 from senpid.errors import SenpidError
 from senpid.instance.flags import merge_flags
 from senpid.instance.settings import load_settings
 from senpid.instance.token import load_token
 from senpid.protocol.envelope import Json
-from senpid.protocol.errors import NoActiveTurn, RpcError
-from senpid.supervisor import orders
+from senpid.relay import events
+from senpid.relay.report import BusyThread
+from senpid.supervisor import drain
+from senpid.supervisor.backend import Backend
+from senpid.supervisor.conditions import Progress
 from senpid.supervisor.control import Command
-from senpid.supervisor.keeper import converse
+from senpid.supervisor.drain import Shutdown
+from senpid.supervisor.endpoints import Endpoints
 from senpid.supervisor.lifecycle import State
-from senpid.supervisor.orders import Progress
-from senpid.supervisor.relay import monitor
-from senpid.supervisor.relay.upstream import BackendGone
-from senpid.supervisor.report import status_of
-
-if TYPE_CHECKING:
-    from senpid.supervisor.daemon import Daemon
+from senpid.supervisor.reload import Reloader
+from senpid.supervisor.status import status_of
 
 _ENDING_SECONDS = 10.0
 
 
-async def _status(daemon: "Daemon", command: Command, progress: Progress) -> Json:
-    await daemon.keeper.check_now()
-    await orders.survey(daemon.keeper)
-    return status_of(daemon, verbose=command.verbose)
+class Commands:
+    def __init__(self, backend: Backend, endpoints: Endpoints, reloader: Reloader, shutdown: Shutdown) -> None:
+        self._backend, self._endpoints, self._reloader, self._shutdown = backend, endpoints, reloader, shutdown
+        self._instance = backend.instance
+        self._handlers: dict[str, Callable[[Command, Progress], Awaitable[Json]]] = {
+            "status": self._status,
+            "start": self._start,
+            "stop": self._stop,
+            "reload": self._reload,
+            "sleep": self._sleep,
+            "wake": self._wake,
+            "interrupt": self._interrupt,
+            "reread-token": self._reread_token,
+        }
 
+    async def obey(self, command: Command, progress: Progress) -> Json:
+        backend = self._backend
+        if command.command not in self._handlers:
+            hint = f"it may be older than the CLI: run {self._instance.command('restart')}"
+            raise SenpidError(f"the supervisor does not know the command {command.command!r}", hint)
+        if command.command not in ("status", "start", "stop"):
+            await backend.until(lambda: backend.has_served or backend.closing)
+            if backend.closing:
+                raise SenpidError(f"instance {self._instance.name} is stopping")
+        return await self._handlers[command.command](command, progress)
 
-async def _start(daemon: "Daemon", command: Command, progress: Progress) -> Json:
-    """A `start` that found us running: wait until we serve, and name the flags that it could not apply."""
-    keeper = daemon.keeper
-    asked = load_settings(daemon.instance, merge_flags(daemon.premises.flags, command.flags)).shown()
-    if not await keeper.until(lambda: daemon.ready or keeper.closing, 1):
-        progress("waiting for the backend to answer")
-        await keeper.until(lambda: daemon.ready or keeper.closing)
-    if keeper.failure and not daemon.ready:
-        raise keeper.failure
-    if daemon.stopping:
+    def status(self, *, verbose: bool = False) -> Json:
+        return status_of(
+            self._backend,
+            self._endpoints.resources,
+            stopping=self._shutdown.under_way,
+            reload_pending=self._reloader.obstacle is not None,
+            verbose=verbose,
+        )
+
+    async def _status(self, command: Command, progress: Progress) -> Json:
+        await self._backend.check_now()
+        await self._backend.survey()
+        return self.status(verbose=command.verbose)
+
+    async def _start(self, command: Command, progress: Progress) -> Json:
+        """A `start` that found us running: wait until we serve, and name the flags that it could not apply."""
+        backend = self._backend
+        asked = load_settings(self._instance, merge_flags(self._endpoints.resources.flags, command.flags)).shown()
+        if not await backend.until(lambda: backend.has_served or backend.closing, 1):
+            progress("waiting for the backend to answer")
+            await backend.until(lambda: backend.has_served or backend.closing)
+        if backend.failure and not backend.has_served:
+            raise backend.failure
+        if self._shutdown.under_way:
+            return {"status": "stopping"}
+        await backend.check_now()
+        if backend.state is State.UNRESPONSIVE:
+            progress("waiting for the backend, which is unresponsive, to answer or be replaced")
+            await backend.until(lambda: backend.state is not State.UNRESPONSIVE)
+        if backend.state is not State.SLEEPING:
+            await backend.wake()
+        running = backend.settings.shown()
+        return self.status() | {"ignored_flags": [key for key in command.flags if asked[key] != running[key]]}
+
+    async def _stop(self, command: Command, progress: Progress) -> Json:
+        await self._shutdown.stop(0.0 if command.now else command.seconds, progress)
         return {"status": "stopping"}
-    await keeper.check_now()
-    if keeper.state is State.UNRESPONSIVE:
-        progress("waiting for the backend, which is unresponsive, to answer or be replaced")
-        await keeper.until(lambda: keeper.state is not State.UNRESPONSIVE)
-    if keeper.state is not State.SLEEPING:
-        await keeper.wake()
-    running = keeper.settings.shown()
-    return status_of(daemon) | {"ignored_flags": [key for key in command.flags if asked[key] != running[key]]}
 
+    async def _reload(self, command: Command, progress: Progress) -> Json:
+        settings = await self._reloader.reload(command.seconds, command.now, progress)
+        return self.status() | {"overridden_by_flags": list(settings.overridden)}
 
-async def _stop(daemon: "Daemon", command: Command, progress: Progress) -> Json:
-    await daemon.stop(0.0 if command.now else command.seconds, progress)
-    return {"status": "stopping"}
+    async def _sleep(self, command: Command, progress: Progress) -> Json:
+        await drain.sleep_now(self._backend)
+        return self.status()
 
+    async def _wake(self, command: Command, progress: Progress) -> Json:
+        await self._backend.wake()
+        self._backend.driver.tell(events.Touched())
+        return self.status()
 
-async def _reload(daemon: "Daemon", command: Command, progress: Progress) -> Json:
-    settings = await daemon.reloader.reload(command.seconds, command.now, progress)
-    return status_of(daemon) | {"overridden_by_flags": list(settings.overridden)}
+    async def _interrupt(self, command: Command, progress: Progress) -> Json:
+        backend, run = self._backend, self._instance.command
 
+        def running() -> BusyThread | None:
+            busy = backend.relay.busy_threads(backend.now())
+            return next((thread for thread in busy if thread.id == command.thread and thread.active), None)
 
-async def _sleep(daemon: "Daemon", command: Command, progress: Progress) -> Json:
-    await orders.sleep_now(daemon.keeper)
-    return status_of(daemon)
+        await backend.survey()
+        error, turn = "no running turn", None
+        if before := running():
+            try:
+                async with asyncio.timeout(_ENDING_SECONDS):
+                    done = await backend.driver.order(partial(events.Interrupt, thread_id=command.thread))
+                    error, turn = done.error, done.result.get("turn")
+                    await backend.until(
+                        lambda: error or (now := running()) is None or now.turns_ended > before.turns_ended
+                    )
+            except TimeoutError:
+                raise SenpidError("the backend did not end the turn", f"{run('reload --now')} replaces it") from None
+        if error:
+            hint = f"{run('status -v')} lists the busy threads"
+            raise SenpidError(f"cannot interrupt thread {command.thread}: {error}", hint)
+        return {"status": "interrupted", "thread": command.thread, "turn": turn}
 
-
-async def _wake(daemon: "Daemon", command: Command, progress: Progress) -> Json:
-    await daemon.keeper.wake()
-    daemon.keeper.relay.hub.touch()
-    return status_of(daemon)
-
-
-async def _interrupt(daemon: "Daemon", command: Command, progress: Progress) -> Json:
-    keeper, hub = daemon.keeper, daemon.keeper.relay.hub
-    await orders.survey(keeper)
-    thread = hub.book.get(command.thread)
-    try:
-        if not (hub.monitor and thread and thread.active):
-            raise NoActiveTurn(0, "no running turn")
-        ended = thread.turns_ended
-        async with asyncio.timeout(_ENDING_SECONDS):
-            turn_id = await converse(monitor.interrupt(hub.monitor, thread))
-            await keeper.until(lambda: thread.turns_ended > ended or not thread.active)
-    except RpcError as error:
-        hint = f"{daemon.instance.command('status -v')} lists the busy threads"
-        raise SenpidError(f"cannot interrupt thread {command.thread}: {error.message}", hint) from None
-    except (BackendGone, TimeoutError):
-        hint = f"{daemon.instance.command('reload --now')} replaces it"
-        raise SenpidError("the backend did not end the turn", hint) from None
-    return {"status": "interrupted", "thread": thread.id, "turn": turn_id}
-
-
-async def _reread_token(daemon: "Daemon", command: Command, progress: Progress) -> Json:
-    daemon.set_token(load_token(daemon.instance, daemon.keeper.settings.ws_auth))
-    return {}
-
-
-_COMMANDS: dict[str, Callable[["Daemon", Command, Progress], Awaitable[Json]]] = {
-    "status": _status,
-    "start": _start,
-    "stop": _stop,
-    "reload": _reload,
-    "sleep": _sleep,
-    "wake": _wake,
-    "interrupt": _interrupt,
-    "reread-token": _reread_token,
-}
-
-
-async def obey(daemon: "Daemon", command: Command, progress: Progress) -> Json:
-    if command.command not in _COMMANDS:
-        hint = f"it may be older than the CLI: run {daemon.instance.command('restart')}"
-        raise SenpidError(f"the supervisor does not know the command {command.command!r}", hint)
-    if command.command not in ("status", "start", "stop"):
-        await daemon.keeper.until(lambda: daemon.ready or daemon.keeper.closing)
-        if daemon.keeper.closing:
-            raise SenpidError(f"instance {daemon.instance.name} is stopping")
-    return await _COMMANDS[command.command](daemon, command, progress)
+    async def _reread_token(self, command: Command, progress: Progress) -> Json:
+        self._endpoints.set_token(load_token(self._instance, self._backend.settings.ws_auth))
+        return {}

@@ -16,7 +16,7 @@ import msgspec
 from senpid.errors import SenpidError, describe
 from senpid.protocol.envelope import UNREADABLE, Json
 from senpid.protocol.limits import MAX_CONTROL_LINE_BYTES
-from senpid.supervisor.orders import Progress, once
+from senpid.supervisor.conditions import Progress, once
 from senpid.transport.sockets import BoundSocket
 
 log = logging.getLogger(__name__)

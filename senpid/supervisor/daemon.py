@@ -1,31 +1,34 @@
-"""The running supervisor: signals, timers and commands all end up here."""
+"""The running supervisor: it puts the parts together, owns their tasks, and takes them down in order.
+
+Clients reach the relay through `Endpoints` and `Driver`. Commands reach `Commands` through the control socket.
+Signals and timers are turned into those same commands here.
+"""
 
 import asyncio
 import logging
 import os
 import signal
 from collections.abc import Callable, Coroutine
-from functools import partial
 from typing import Any
 
 from senpid.client import RpcError, TransportError
-from senpid.errors import SenpidError, describe
-from senpid.instance.settings import Settings, remember_backend
+from senpid.errors import SenpidError
+from senpid.instance.settings import Settings
 from senpid.protocol.envelope import Json
+from senpid.relay import events
 from senpid.service.notify import notify, watchdog_seconds
-from senpid.supervisor import orders
-from senpid.supervisor.commands import obey
+from senpid.supervisor import drain
+from senpid.supervisor.backend import Backend
+from senpid.supervisor.commands import Commands
+from senpid.supervisor.conditions import once
 from senpid.supervisor.control import ControlServer
-from senpid.supervisor.keeper import Keeper
+from senpid.supervisor.endpoints import Endpoints
 from senpid.supervisor.lifecycle import Event, State
-from senpid.supervisor.orders import Progress, once
-from senpid.supervisor.premises import AlreadyRunning, Premises
 from senpid.supervisor.probe import probe
 from senpid.supervisor.process import BackendProcess
-from senpid.supervisor.relay import work
 from senpid.supervisor.reload import Reloader
-from senpid.supervisor.report import peer_cwd, status_of
-from senpid.transport.link import Link
+from senpid.supervisor.resources import AlreadyRunning, Resources
+from senpid.supervisor.rights_store import RightsFolder
 from senpid.transport.listeners import Listeners
 from senpid.transport.signals import handling_signals
 
@@ -34,208 +37,163 @@ log = logging.getLogger(__name__)
 SIGNAL_STOP_SECONDS = 60.0
 _REPAIR_SECONDS = 5.0
 _LEAVE_SECONDS = 0.5  # so that `sleep` and a client's quick return do not race with our exit
+_PRUNE_SECONDS = 24 * 3600.0
 
 
-class Daemon:
-    keeper: Keeper
+async def serve(
+    resources: Resources,
+    settings: Settings,
+    token: str | None,
+    process: BackendProcess,
+    on_ready: Callable[[Json], None],
+    early_signals: list[int],
+) -> None:
+    """Returns after a stop, with nothing left running. Raises SenpidError if the first start fails."""
+    async with asyncio.TaskGroup() as tasks:
+        daemon = _Daemon(resources, Backend(resources.instance, settings, token, tasks, process), tasks)
+        with handling_signals(daemon.on_signal):
+            failure = await daemon.run(on_ready, early_signals)
+    if failure:
+        raise failure
 
-    def __init__(self, premises: Premises, settings: Settings, token: str | None) -> None:
-        self.premises, self.instance = premises, premises.instance
-        self.ready = False
-        self.reloader = Reloader(self)
-        self.listeners = Listeners(self._admit, token, self._is_ready)
-        self._first = (settings, token)
-        self._control = ControlServer(partial(obey, self))
-        self._over = asyncio.Event()
-        self._stop_deadlines: list[float] = []
+
+class _Daemon:
+    def __init__(self, resources: Resources, backend: Backend, tasks: asyncio.TaskGroup) -> None:
+        self._resources, self._instance, self._backend, self._tasks = resources, resources.instance, backend, tasks
+        self._shutdown = drain.Shutdown(backend)
+        listeners = Listeners(backend.driver.admit, backend.token, self._is_ready)
+        control = ControlServer(lambda command, progress: self._commands.obey(command, progress))
+        self._endpoints = Endpoints(resources, listeners, control, lambda token: setattr(backend, "token", token))
+        self._reloader = Reloader(backend, self._endpoints, self._begin)
+        self._commands = Commands(backend, self._endpoints, self._reloader, self._shutdown)
         self._stop_signals = 0
         self._chores: set[asyncio.Task[Any]] = set()
 
-    async def run(self, process: BackendProcess, on_ready: Callable[[Json], None], early_signals: list[int]) -> None:
-        """Returns after a stop, with nothing left running. Raises SenpidError if the first start fails."""
-        with handling_signals(self._on_signal):
-            async with asyncio.TaskGroup() as self._tasks:
-                self.keeper = Keeper(self.instance, *self._first, self._tasks)
-                self.keeper.process = process
-                self._serve_sockets()
-                self.keeper.fire(Event.DEMAND)
-                for number in early_signals:
-                    self._on_signal(number)
-                failure = await self._serve_until_stopped(on_ready)
-                await self._shut_down()
-        if failure and not self._over.is_set():
-            raise failure
-
-    async def _serve_until_stopped(self, on_ready: Callable[[Json], None]) -> SenpidError | None:
+    async def run(self, on_ready: Callable[[Json], None], early_signals: list[int]) -> SenpidError | None:
+        self._endpoints.serve()
+        self._backend.fire(Event.DEMAND)
+        for number in early_signals:
+            self.on_signal(number)
+        failure = None
         try:
             await self._become_ready()
         except SenpidError as error:
-            return error
-        on_ready(status_of(self))
-        for chore in (
-            orders.sleep_when_idle(self.keeper),
-            self._repair(),
-            self._tell_systemd(),
-            self._leave_when_idle(),
-        ):
-            self.begin(chore)
-        await self._over.wait()
-        return None
+            failure = error
+        else:
+            on_ready(self._commands.status())
+            chores = (self._repair(), self._tell_systemd(), self._leave_when_idle(), self._prune_records())
+            for chore in (drain.sleep_when_idle(self._backend), *chores):
+                self._begin(chore)
+            await self._shutdown.over.wait()
+        await self._shut_down()
+        return None if self._shutdown.over.is_set() else failure
 
     async def _become_ready(self) -> None:
-        keeper = self.keeper
-        await keeper.until(lambda: keeper.state in (State.RUNNING, State.FAILED) or self._over.is_set())
-        if keeper.state is not State.RUNNING:
-            raise keeper.failure or SenpidError("stopped")
+        backend = self._backend
+        await backend.until(lambda: backend.state in (State.RUNNING, State.FAILED) or self._shutdown.over.is_set())
+        if backend.state is not State.RUNNING:
+            raise backend.failure or SenpidError("stopped")
         try:
-            await asyncio.wait_for(probe(self.instance.socket), min(keeper.settings.start_timeout, 3600))
+            await asyncio.wait_for(probe(self._instance.socket), min(backend.settings.start_timeout, 3600))
         except (TransportError, RpcError, TimeoutError) as error:
-            raise SenpidError(f"the backend does not answer through {self.instance.socket}: {error}") from None
-        keeper.retry = self.ready = True
-        keeper.changed()
-        self.remember_backend()
-        log.info("ready on %s", " and ".join(self.premises.urls))
+            raise SenpidError(f"the backend does not answer through {self._instance.socket}: {error}") from None
+        backend.has_served = True
+        backend.changed()
+        backend.remember()
+        log.info("ready on %s", " and ".join(self._resources.urls))
         notify("READY=1")
 
     async def _shut_down(self) -> None:
-        keeper = self.keeper
+        backend = self._backend
         notify("STOPPING=1")
-        keeper.closing = True
+        backend.closing = True
         for chore in self._chores:
             chore.cancel()
-        self.listeners.stop_accepting()
-        keeper.fire(Event.RETIRE)
-        keeper.changed()
-        while keeper.state is not State.SLEEPING:
-            await keeper.until(lambda: keeper.state is not State.STOPPING)
-            keeper.fire(Event.RETIRE)
-        keeper.close()
-        keeper.relay.refuse_held(str(keeper.failure or "senpid is stopping"))
-        await self.listeners.close("senpid is stopping")
-        await self._control.close()
+        self._endpoints.listeners.stop_accepting()
+        backend.fire(Event.RETIRE)
+        backend.changed()
+        while backend.state is not State.SLEEPING:
+            await backend.until(lambda: backend.state is not State.STOPPING)
+            backend.fire(Event.RETIRE)
+        backend.close()
+        backend.driver.tell(events.BackendFailed(str(backend.failure or "senpid is stopping")))
+        await self._endpoints.listeners.close("senpid is stopping")
+        backend.driver.close()
+        await self._endpoints.control.close()
 
-    def begin(self, chore: Coroutine[Any, None, Any]) -> "asyncio.Task[Any]":
+    def _begin(self, chore: Coroutine[Any, None, Any]) -> "asyncio.Task[Any]":
         task = self._tasks.create_task(chore)
         self._chores.add(task)
         task.add_done_callback(self._chores.discard)
         return task
 
-    # Clients
-
-    def _admit(self, link: Link) -> None:
-        peer = link.peer
-        origin = {"transport": peer.kind, "pid": peer.pid, "address": peer.address}
-        self.keeper.relay.router.connect(link, origin, lambda: peer_cwd(peer.pid))
-
     def _is_ready(self) -> bool:
-        return self.keeper.state is not State.FAILED and not self.stopping
-
-    def _serve_sockets(self) -> None:
-        wanted = list(self.premises.sockets.values())
-        for bound in [bound for bound in self.listeners.sockets if bound not in wanted]:
-            self.listeners.remove(bound)
-        for bound in [bound for bound in wanted if bound not in self.listeners.sockets]:
-            self.listeners.add(bound)
-        self._control.serve(self.premises.control)
-
-    # Commands
-
-    @property
-    def stopping(self) -> bool:
-        return bool(self._stop_deadlines) or self._over.is_set()
-
-    async def stop(self, timeout: float, progress: Progress) -> None:
-        """Cancelling this calls the stop off, unless another is under way."""
-        hub, deadline = self.keeper.relay.hub, self.keeper.now() + timeout
-        self._stop_deadlines.append(deadline)
-        hub.refusal = "senpid is stopping, and starts no new turn"
-        try:
-            await orders.finish_turns(self.keeper, lambda: min(self._stop_deadlines), progress)
-            self._over.set()
-            self.keeper.changed()
-        finally:
-            self._stop_deadlines.remove(deadline)
-            if not self.stopping:
-                log.info("the stop was called off")
-                hub.refusal = ""
-
-    def listen(self, settings: Settings, token: str | None) -> None:
-        """Serve these settings' addresses. If one cannot be bound, nothing changes."""
-        self.premises.listen(settings.addresses)
-        self._serve_sockets()
-        self.set_token(token)
-
-    def set_token(self, token: str | None) -> None:
-        self.keeper.token = token
-        self.listeners.set_token(token)
-
-    def remember_backend(self) -> None:
-        try:
-            remember_backend(self.instance, self.keeper.settings)
-        except OSError as error:
-            log.warning("cannot remember the backend in %s", describe(error))
+        return self._backend.state is not State.FAILED and not self._shutdown.under_way
 
     # Signals and timers
 
-    def _on_signal(self, number: int) -> None:
+    def on_signal(self, number: int) -> None:
         log.info("got %s", signal.Signals(number).name)
-        if self._over.is_set():
+        if self._shutdown.over.is_set():
             return
         if number == signal.SIGHUP:
-            self.begin(self._reload_on_signal())
+            self._begin(self._reload_on_signal())
         else:
             self._stop_signals += 1  # a second one does not wait
-            self.begin(self.stop(SIGNAL_STOP_SECONDS if self._stop_signals == 1 else 0.0, once(log.info)))
+            self._begin(self._shutdown.stop(SIGNAL_STOP_SECONDS if self._stop_signals == 1 else 0.0, once(log.info)))
 
     async def _reload_on_signal(self) -> None:
-        await self.keeper.until(lambda: self.ready)
+        await self._backend.until(lambda: self._backend.has_served)
         try:
-            await self.reloader.reload(float("inf"), False, once(log.info))
+            await self._reloader.reload(float("inf"), False, once(log.info))
         except (SenpidError, OSError) as error:
             log.error("reload: %s", error)
 
     async def _repair(self) -> None:
-        keeper = self.keeper
+        backend = self._backend
         while True:
             await asyncio.sleep(_REPAIR_SECONDS)
             try:
-                if self.premises.repair():
-                    self._serve_sockets()
+                if self._resources.repair():
+                    self._endpoints.serve()
             except AlreadyRunning:
                 log.error("our lock was deleted, and another supervisor has taken over")
-                await self.stop(SIGNAL_STOP_SECONDS, once(log.info))
+                await self._shutdown.stop(SIGNAL_STOP_SECONDS, once(log.info))
             except (SenpidError, OSError) as error:
                 log.warning("cannot repair the instance's files: %s", error)
-            unreachable = (
-                keeper.state in (State.RUNNING, State.UNRESPONSIVE) and not self.instance.backend_socket.exists()
-            )
-            if unreachable and not work.busy_threads(keeper.relay.hub):
-                keeper.fire(Event.LOST, "had its socket deleted")
+            is_up = backend.state in (State.RUNNING, State.UNRESPONSIVE)
+            if is_up and not self._instance.backend_socket.exists() and not backend.relay.busy_threads(backend.now()):
+                backend.fire(Event.LOST, "had its socket deleted")
+
+    async def _prune_records(self) -> None:
+        while True:
+            if self._instance.rights_folder.exists():
+                await asyncio.to_thread(RightsFolder(self._instance.rights_folder).prune)
+            await asyncio.sleep(_PRUNE_SECONDS)
 
     async def _tell_systemd(self) -> None:
         if "NOTIFY_SOCKET" not in os.environ:
             return
-        keeper, period = self.keeper, watchdog_seconds()
+        backend, period = self._backend, watchdog_seconds()
         while True:
             # From the event loop, and whatever the backend's health: the watchdog guards us, not it.
-            notify(
-                f"STATUS=backend {keeper.settings.kind.name} is {keeper.state}",
-                *["WATCHDOG=1"] * bool(period),
-            )
-            await keeper.until_changed(lambda: keeper.state, period and period / 2)
+            notify(f"STATUS=backend {backend.settings.kind.name} is {backend.state}", *["WATCHDOG=1"] * bool(period))
+            await backend.until_changed(lambda: backend.state, period and period / 2)
 
     async def _leave_when_idle(self) -> None:
         """Under socket activation, an idle senpid is no process at all."""
-        keeper = self.keeper
+        backend = self._backend
 
         def unneeded() -> bool:
-            return self.premises.socket_activated and keeper.state is State.SLEEPING and not keeper.relay.hub.sessions
+            return (
+                self._resources.socket_activated and backend.state is State.SLEEPING and not backend.relay.has_clients
+            )
 
-        while self.premises.socket_activated:
-            await keeper.until(unneeded)
+        while self._resources.socket_activated:
+            await backend.until(unneeded)
             await asyncio.sleep(_LEAVE_SECONDS)
-            if unneeded() and not (self.listeners.upgrading or self._control.busy):
+            if unneeded() and not self._endpoints.has_visitors:
                 log.info("idle; leaving the sockets to systemd")
-                self.listeners.stop_accepting()
-                self._over.set()
+                self._endpoints.listeners.stop_accepting()
+                self._shutdown.over.set()
                 return

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from senpid.client import RpcError, dial
-from senpid.supervisor.relay.greeting import NEUTRAL_CLIENT
+from senpid.relay.greeting import NEUTRAL_CLIENT
 
 
 async def probe(socket: Path) -> None:

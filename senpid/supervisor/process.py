@@ -28,7 +28,8 @@ _MAX_LINE_BYTES = 4096
 _TAIL_LINES = 10
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # A shell costs next to nothing while it waits. Its stdin ends only if the supervisor has died.
-_GUARD = ("/bin/sh", "-c", 'read -r _; exec "$@"', "senpid-guard", sys.executable, "-P", "-m", tree.__name__)
+_GUARD_SCRIPT = 'read -r session; read -r _; exec "$@" "$session"'
+_GUARD = ("/bin/sh", "-c", _GUARD_SCRIPT, "senpid-guard", sys.executable, "-P", "-m", tree.__name__)
 
 
 def adopt_orphans() -> None:
@@ -113,8 +114,10 @@ class BackendProcess:
         except OSError as error:
             self._dismiss_guard()
             raise ConfigError(f"cannot run the backend {describe(error)}", "check its first line and format") from None
-        assert self._child.stdout
+        assert self._child.stdout and self._guard.stdin
         self.pid = self._child.pid
+        with suppress(OSError):
+            os.write(self._guard.stdin.fileno(), b"%d\n" % self.pid)
         self.output = self._child.stdout
         os.set_blocking(self.output.fileno(), False)
 

@@ -2,48 +2,54 @@
 
 import asyncio
 import logging
+import os
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Any
 
-from senpid.errors import SenpidError
+from senpid.errors import ConfigError, SenpidError
+from senpid.instance.environment import backend_environment
 from senpid.instance.settings import Settings, load_settings
 from senpid.instance.token import load_token
-from senpid.supervisor import orders
+from senpid.supervisor import drain
+from senpid.supervisor.backend import Backend
+from senpid.supervisor.conditions import Progress
+from senpid.supervisor.endpoints import Endpoints
 from senpid.supervisor.lifecycle import Event, State
-from senpid.supervisor.orders import Progress
-
-if TYPE_CHECKING:
-    from senpid.supervisor.daemon import Daemon
+from senpid.supervisor.process import BackendProcess, describe_exit, find_program
 
 log = logging.getLogger(__name__)
+
+Begin = Callable[[Coroutine[Any, None, Any]], "asyncio.Task[Any]"]
+_CHECK_SECONDS = 30.0
 
 
 class Reloader:
     """Listeners and the token change at once. The backend changes at its next quiet moment."""
 
-    def __init__(self, daemon: "Daemon") -> None:
+    def __init__(self, backend: Backend, endpoints: Endpoints, begin: Begin) -> None:
         self.obstacle: str | None = None  # set while a swap is pending
-        self._daemon = daemon
+        self._backend, self._endpoints, self._begin = backend, endpoints, begin
         self._wanted: Settings
         self._swap: asyncio.Task[SenpidError | None] | None = None
         self._checking = asyncio.Lock()
 
     async def reload(self, timeout: float, now: bool, progress: Progress) -> Settings:
         """Raises SenpidError if nothing changed, or the swap is still pending after the timeout."""
-        keeper, instance = self._daemon.keeper, self._daemon.instance
+        backend, instance = self._backend, self._backend.instance
         async with self._checking:
             settings = self._wanted = await self._checked_settings()
             if self.obstacle is None or self._swap is None:
                 self.obstacle = "waiting for a quiet moment"
-                self._swap = self._daemon.begin(self._swap_backend(self._swap))
+                self._swap = self._begin(self._swap_backend(self._swap))
             swap = self._swap
         if now:
-            await orders.finish_turns(keeper, lambda: 0.0, progress)
+            await drain.finish_turns(backend, lambda: 0.0, progress)
             if self.obstacle is not None:
-                keeper.fire(Event.RETIRE, "was reloaded")
-        deadline = keeper.now() + timeout
+                backend.fire(Event.RETIRE, "was reloaded")
+        deadline = backend.now() + timeout
         while not (await asyncio.wait([swap], timeout=0.1))[0]:
-            if self.obstacle is not None and keeper.now() > deadline and not now:
+            if self.obstacle is not None and backend.now() > deadline and not now:
                 hint = f"it happens when that ends, or at once with {instance.command('reload --now')}"
                 raise SenpidError(f"the reload is still {self.obstacle}", hint)
             progress(self.obstacle or "waiting for the new backend")
@@ -54,34 +60,58 @@ class Reloader:
         return settings
 
     async def _checked_settings(self) -> Settings:
-        daemon, keeper = self._daemon, self._daemon.keeper
-        settings = load_settings(daemon.instance, daemon.premises.flags)
-        token = load_token(daemon.instance, settings.ws_auth)
-        await orders.check_program(keeper, settings, token)
-        old, new = keeper.settings.kind.name, settings.kind.name
-        if old != new and any(session.subscriptions for session in keeper.relay.hub.sessions):
-            hint = f"close them, or run {daemon.instance.command('restart')}"
-            raise SenpidError(f"clients have threads of {old} open, which {new} cannot resume", hint)
-        daemon.listen(settings, token)
+        instance = self._backend.instance
+        settings = load_settings(instance, self._endpoints.resources.flags)
+        token = load_token(instance, settings.ws_auth)
+        await self._check_program(settings, token)
+        self._check_kind(settings)
+        self._endpoints.listen(settings, token)
         return settings
 
+    async def _check_program(self, settings: Settings, token: str | None) -> None:
+        """Raises SenpidError unless the backend that these settings name can run."""
+        instance, children = self._backend.instance, self._backend.children
+        arguments = settings.kind.check_arguments
+        if arguments is None or settings.command[1:2] != settings.kind.command[1:2]:
+            find_program(settings, backend_environment(instance, settings, os.environ))
+            return
+        trial = BackendProcess(instance, settings, token, arguments)
+        children.watch(trial)
+        try:
+            await children.exits_within(trial, _CHECK_SECONDS)
+            code = trial.exit_code
+        finally:
+            await children.end(trial)
+        if code != 0:
+            outcome = "did not finish" if code is None else describe_exit(code)
+            raise ConfigError(
+                f"{trial.program} cannot run: with `{' '.join(arguments)}` it {outcome}{trial.last_words}"
+            )
+
+    def _check_kind(self, settings: Settings) -> None:
+        old, new = self._backend.settings.kind.name, settings.kind.name
+        if old != new and self._backend.relay.has_subscribers:
+            hint = f"close them, or run {self._backend.instance.command('restart')}"
+            raise SenpidError(f"clients have threads of {old} open, which {new} cannot resume", hint)
+
     async def _swap_backend(self, earlier: "asyncio.Task[SenpidError | None] | None") -> SenpidError | None:
-        daemon, keeper = self._daemon, self._daemon.keeper
+        backend = self._backend
         if earlier:
             await asyncio.wait([earlier])
-        was_asleep = keeper.state is State.SLEEPING
-        await orders.retire_when_quiet(keeper, lambda obstacle: setattr(self, "obstacle", obstacle))
+        was_asleep = backend.state is State.SLEEPING
+        await drain.retire_when_quiet(backend, lambda obstacle: setattr(self, "obstacle", obstacle))
         self.obstacle = None
         try:
-            await keeper.wake_with(self._wanted)
+            self._check_kind(self._wanted)  # again: a client may have opened a thread since
+            await backend.wake_with(self._wanted)
         except SenpidError as error:
             log.error("reload: %s", error)
             with suppress(SenpidError):
-                daemon.listen(keeper.settings, load_token(daemon.instance, keeper.settings.ws_auth))
+                self._endpoints.listen(backend.settings, load_token(backend.instance, backend.settings.ws_auth))
             return error
         log.info("reloaded")
-        daemon.remember_backend()
+        backend.remember()
         if was_asleep:
-            await keeper.retire_if_quiet()
-            await keeper.until(lambda: keeper.state is not State.STOPPING)
+            await backend.retire_if_quiet()
+            await backend.until(lambda: backend.state is not State.STOPPING)
         return None

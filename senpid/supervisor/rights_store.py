@@ -2,11 +2,14 @@
 
 import hashlib
 import logging
+import os
 import re
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from senpid.errors import describe
 from senpid.instance.files import make_private_folder, open_private, write_private
@@ -17,6 +20,7 @@ from senpid.supervisor import rollouts
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+_PRUNE_AGE_SECONDS = 24 * 3600
 
 
 class UnreadableRights(Exception):
@@ -36,20 +40,28 @@ class RightsFolder:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def load(self, thread_id: str, rollout: str = "", known: Rights | None = None) -> Rights | None:
-        """The record, or else `known`, brought up to date with the rollout. Raises UnreadableRights."""
+    def load(self, thread_id: str, rollout: str, known: Rights | None) -> Rights | None:
+        """The record, brought up to date with the rollout. Raises UnreadableRights.
+
+        `known` is the relay's copy. It has the MCP servers that are never stored, and stands in for a lost file.
+        """
+        path = self._path(thread_id)
         try:
-            stored = self._read(self._path(thread_id))
-            rights = known or (msgspec.json.decode(stored.rights, type=Rights) if stored else None)
+            stored = self._read(path)
+            recorded = msgspec.json.decode(stored.rights, type=Rights) if stored else None
         except (UnreadableRights, *UNREADABLE) as error:
             if known is None:
-                damaged = UnreadableRights(f"{self._path(thread_id)} is damaged")
-                raise error if isinstance(error, UnreadableRights) else damaged from None
-            stored, rights = None, known
+                raise error if isinstance(error, UnreadableRights) else UnreadableRights(f"{path} is damaged") from None
+            stored = recorded = None
+        rights = replace(recorded, config=known.config) if recorded and known else recorded or known
+        if rights is None:
+            return None
         rollout = rollout or (stored.rollout if stored else "")
-        since = stored.rollout_size if stored and stored.rollout == rollout else 0
-        latest = rollouts.latest_settings(rollout, since) if rights and rollout else None
-        return rights.outgrown_by(latest) if rights and latest else rights
+        latest = rollouts.latest_settings(rollout, stored.rollout_size if stored and stored.rollout == rollout else 0)
+        current = rights.outgrown_by(latest) if latest else rights
+        if current != rights or stored is None or stored.rollout != rollout:
+            self.save(thread_id, current, rollout)
+        return current
 
     def _read(self, path: Path) -> _Stored | None:
         try:
@@ -77,6 +89,19 @@ class RightsFolder:
     def delete(self, thread_id: str) -> None:
         with suppress(OSError):
             self._path(thread_id).unlink()
+
+    def prune(self) -> None:
+        """Remove the records of threads that were deleted behind our back."""
+        stored_ids: dict[str, set[str] | None] = {}
+        for path in self._folder.glob("*.json"):
+            with suppress(OSError, UnreadableRights, *UNREADABLE):
+                stored = self._read(path) if time.time() - path.stat().st_mtime > _PRUNE_AGE_SECONDS else None
+                if stored and stored.rollout and not os.path.exists(stored.rollout):
+                    home = stored.rollout.partition("sessions/")[0]
+                    if home not in stored_ids:
+                        stored_ids[home] = rollouts.stored_ids(stored.rollout)
+                    if (ids := stored_ids[home]) is not None and path.stem not in ids:
+                        path.unlink()
 
     def _path(self, thread_id: str) -> Path:
         plain = re.fullmatch(r"[A-Za-z0-9_-]{1,100}", thread_id)

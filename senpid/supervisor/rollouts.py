@@ -1,13 +1,15 @@
-"""Reading a thread's latest settings from Codex's own file of it, without loading the thread.
+"""Reading Codex's own file of a thread, its rollout, without loading the thread.
 
-No request tells them, and loading the thread to ask would start its goal with whatever rights it got.
-Codex appends a `thread_settings_applied` event at each change. The format is undocumented, so the tests
-pin it against the real Codex.
+No request tells a stored thread's latest settings, and to load it and ask would start its goal with whatever
+rights it got. Codex appends a `thread_settings_applied` event at each change. The format is undocumented, so the
+tests pin it against the real Codex.
 """
 
 import mmap
 import os
+import re
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
@@ -17,12 +19,36 @@ from senpid.relay.fields import rows, table, text
 from senpid.relay.permissions import Settings
 
 _EVENT = b'"type":"thread_settings_applied"'  # inside a message's text, its quotes would be escaped
+_MAX_FIRST_LINE_BYTES = 4 * 1024 * 1024
+_FOLDERS = ("sessions", "archived_sessions")
+_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def size_of(path: str) -> int:
     with suppress(OSError):
         return os.stat(path).st_size
     return 0
+
+
+def thread_id_in(path: str) -> str:
+    """Empty if that is no rollout."""
+    with suppress(OSError, *UNREADABLE, ValueError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return text(msgspec.json.decode(file.readline(_MAX_FIRST_LINE_BYTES)), "payload", "id")
+    return ""
+
+
+def stored_ids(rollout: str) -> set[str] | None:
+    """Those of all threads in the Codex home that this file was in, archived ones too. None if that is not known."""
+    home = next((folder.parent for folder in Path(rollout).parents if folder.name in _FOLDERS), None)
+    if home is None or not (home / _FOLDERS[0]).is_dir():
+        return None
+    errors: list[OSError] = []
+    folders = [home / name for name in _FOLDERS if (home / name).exists()]
+    names = (name for folder in folders for _, _, files in os.walk(folder, onerror=errors.append) for name in files)
+    ids = {thread_id for name in names for thread_id in _ID.findall(name)}
+    return None if errors else ids
 
 
 def latest_settings(path: str, since: int) -> Settings | None:

@@ -22,6 +22,7 @@ from senpid.transport.link import Link, Peer
 QUIET = logging.Logger("websockets", logging.CRITICAL)
 _MAX_REASON_BYTES = 123
 _LARGE_BYTES = 1024 * 1024
+_FRAGMENT_BYTES = 8 * 1024 * 1024  # Codex closes a connection for a frame of more than 16 MiB
 _LARGE_TEXT_HEADER = b"\x81\x7f"  # RFC 6455, 5.2: final, text, unmasked, and a 64-bit length follows
 
 
@@ -36,9 +37,17 @@ class WebSocketLink(Link):
             if len(frame) > _LARGE_BYTES and self._protocol.side is SERVER:
                 # The library would copy it behind its header, while every other client waits.
                 self._write(_LARGE_TEXT_HEADER + len(frame).to_bytes(8), memoryview(frame))
+            elif len(frame) > _FRAGMENT_BYTES:
+                self._send_in_fragments(memoryview(frame))
             else:
                 self._protocol.send_text(frame)
                 self._write_pending()
+
+    def _send_in_fragments(self, message: memoryview) -> None:
+        for start in range(0, len(message), _FRAGMENT_BYTES):
+            send = self._protocol.send_continuation if start else self._protocol.send_text
+            send(message[start : start + _FRAGMENT_BYTES], fin=start + _FRAGMENT_BYTES >= len(message))
+        self._write(b"".join(self._protocol.data_to_send()))  # as one, which the queue's limit does not count
 
     def _write_pending(self) -> None:
         for data in self._protocol.data_to_send():

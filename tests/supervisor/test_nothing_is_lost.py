@@ -11,7 +11,6 @@ from tests.support.waiting import until
 pytestmark = pytest.mark.anyio
 
 
-@pytest.mark.timeout(200)
 async def test_a_blank_thread_is_deleted_only_if_it_is_still_blank(senpid, model):
     edit_codex_config(senpid.use("codex", model), new="thread_unload_delay_secs = 1\n")
     senpid.start()
@@ -26,10 +25,11 @@ async def test_a_blank_thread_is_deleted_only_if_it_is_still_blank(senpid, model
         async with plain_codex(senpid) as plain:
             await plain.call("thread/resume", {"threadId": used})
             await plain.turn(used, "say precious")
-        await asyncio.sleep(61)
+        for thread in (used, blank):
+            await watcher.event("thread/closed", threadId=thread)
         await watcher.call("model/list", {})
-        await watcher.event("thread/closed", threadId=used)
         await until(lambda: not is_stored(blank) and not any(senpid.instance.rights_folder.glob(f"{blank}*")))
+        await until(lambda: not senpid.status()["awake_because"])
         await watcher.call("thread/resume", {"threadId": used})
         assert await watcher.turn(used, "recall") == "say precious" and not watcher.events("thread/deleted")
 

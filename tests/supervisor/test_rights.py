@@ -10,9 +10,10 @@ import uuid
 import pytest
 
 from senpid.client import RpcError
+from senpid.supervisor.rights_store import RightsFolder
 from tests.support import mcp_server
 from tests.support.peer import text_input
-from tests.support.plain_codex import plain_codex
+from tests.support.plain_codex import edit_codex_config, plain_codex
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -199,7 +200,15 @@ async def test_a_resume_that_states_one_thing_changes_only_that(codex_daemon):
         assert await can_write(peer, thread, codex_daemon.folder / "outside")
 
 
-@pytest.mark.parametrize(("content", "cause"), [("", "damaged"), ('{"format": 2, "rights": 0}', "newer senpid")])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "damaged"),
+        ('{"format": 1, "rights": {}}', "damaged"),
+        ('{"format": 1, "rights": {"settings": {"cwd": "/"}}}', "damaged"),
+        ('{"format": 2, "rights": 0}', "newer senpid"),
+    ],
+)
 async def test_a_record_that_cannot_be_read_fails_the_resume(codex_daemon, content, cause):
     thread = codex_daemon.json("ask", "say one")["thread"]
     codex_daemon.run("restart")
@@ -241,10 +250,8 @@ async def test_a_resume_by_path_cannot_get_around_the_record(codex_daemon, renam
     async with codex_daemon.peer() as peer:
         (link := codex_daemon.folder / "link.jsonl").symlink_to(started["path"])
         path = str(link) if renamed else started["path"]
-        with pytest.raises(RpcError, match="give that as threadId"):
-            await peer.call("thread/resume", {"threadId": str(uuid.uuid4()), "path": path})
-        assert (await peer.call("thread/loaded/list", {}))["data"] == [started["id"]] * renamed
-        await peer.call("thread/resume", {"threadId": started["id"]})
+        resumed = await peer.call("thread/resume", {"threadId": str(uuid.uuid4()), "path": path})
+        assert resumed["thread"]["id"] == started["id"] and resumed["sandbox"]["type"] == "workspaceWrite"
         assert not await can_write(peer, started["id"], codex_daemon.folder / "outside")
 
 
@@ -323,3 +330,53 @@ async def test_an_mcp_server_that_a_client_turned_off_stays_off(senpid, model):
         assert "mcp__db" not in json.dumps(model.requests)
         await peer.turn(await peer.start_thread(), "call mcp__db.echo {}")
         assert peer.events("item/completed")[-2]["item"]["status"] == "completed"
+
+
+@pytest.mark.parametrize(
+    ("name", "stated", "follows"),
+    [
+        ("test", {}, True),
+        ("codex-tui", {"sandbox": "danger-full-access"}, True),
+        ("test", {"sandbox": "danger-full-access"}, False),
+    ],
+)
+async def test_a_thread_that_took_the_configs_default_follows_a_tighter_one(codex_daemon, name, stated, follows):
+    outside = codex_daemon.folder / "outside"
+    async with codex_daemon.peer(name=name) as peer:
+        thread = await peer.start_thread(cwd=str(codex_daemon.project), **stated)
+        assert await can_write(peer, thread, outside)
+        for old, new in (("danger-full-access", "read-only"), ("read-only", "danger-full-access")):
+            edit_codex_config(codex_daemon, old, new)
+            await codex_daemon.arun("reload")
+            assert await can_write(peer, thread, outside) != follows
+
+
+async def test_a_record_that_the_first_release_wrote_still_holds(codex_daemon):
+    project = str(codex_daemon.project)
+    thread = codex_daemon.json("ask", "say one")["thread"]
+    codex_daemon.run("stop")
+    sandbox = {"type": "workspaceWrite", "writableRoots": [], "networkAccess": False}
+    settings = {"model": "mock-model", "modelProvider": "mock", "cwd": project, "approvalPolicy": "never"}
+    settings |= {"approvalsReviewer": "user", "runtimeWorkspaceRoots": [project], "activePermissionProfile": None}
+    settings |= {"sandbox": sandbox, "environments": [{"environmentId": "local", "cwd": project}]}
+    config = {"shell_environment_policy": {"set": {"COLOUR": "teal"}}}
+    record = {"format": 1, "rights": {"settings": settings, "config": config, "instructions": {}}}
+    (codex_daemon.instance.rights_folder / f"{thread}.json").write_text(json.dumps(record))
+    codex_daemon.start()
+    async with codex_daemon.peer() as peer:
+        await peer.call("thread/resume", {"threadId": thread})
+        assert not await can_write(peer, thread, codex_daemon.folder / "outside")
+        assert "is-teal" in await peer.turn(thread, "run echo is-$COLOUR")
+
+
+async def test_the_records_of_threads_that_were_deleted_elsewhere_go(codex_daemon):
+    kept, archived, deleted = (codex_daemon.json("ask", "say one")["thread"] for _ in range(3))
+    codex_daemon.run("stop")
+    async with plain_codex(codex_daemon) as plain:
+        await plain.call("thread/archive", {"threadId": archived})
+        await plain.call("thread/delete", {"threadId": deleted})
+    records = {thread: codex_daemon.instance.rights_folder / f"{thread}.json" for thread in (kept, archived, deleted)}
+    for path in records.values():
+        os.utime(path, (0, 0))
+    RightsFolder(codex_daemon.instance.rights_folder).prune()
+    assert [thread for thread, path in records.items() if path.exists()] == [kept, archived]

@@ -105,8 +105,8 @@ def test_a_frozen_supervisor_is_unknown_and_can_be_stopped(senpid):
 
 def test_a_supervisor_that_is_stuck_is_killed_by_stop_now(senpid):
     stuck = (
-        "import signal; from senpid.instance import Instance; from senpid.supervisor.premises import Premises; "
-        "held = Premises(Instance.locate(), {}).__enter__(); print(flush=True); signal.pause()"
+        "import signal; from senpid.instance import Instance; from senpid.supervisor.resources import Resources; "
+        "held = Resources(Instance.locate(), {}).__enter__(); print(flush=True); signal.pause()"
     )
     with subprocess.Popen([sys.executable, "-c", stuck], env=senpid.env, stdout=subprocess.PIPE) as supervisor:
         supervisor.stdout.readline()

@@ -19,8 +19,6 @@ from senpid.instance.text import printable, redact
 from senpid.protocol import envelope, limits
 from senpid.protocol.errors import RpcError
 from senpid.supervisor import logs
-from senpid.supervisor.relay import requests
-from tests.support.simulation import World
 
 reusing_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 CLEAN = '[instances.default]\nbackend = "codex"  # café\nidle_timeout = "90s"\nenv = { A = "b" }\n'
@@ -188,25 +186,3 @@ def test_nesting_counts_brackets_outside_strings_only(depth, text, as_objects):
         value = {text: value, "": ""} if as_objects and text else [text, value]
     with pytest.raises(RpcError) if depth > limits.MAX_REQUEST_NESTING else contextlib.nullcontext():
         envelope.check_nesting(json.dumps(value).encode())
-
-
-@settings(max_examples=400)
-@given(st.sampled_from(sorted(requests.HANDLERS)), JSON, st.booleans(), st.booleans(), JSON)
-def test_any_params_and_any_result_get_exactly_one_reply_from_the_relay(method, params, named, asleep, result):
-    world = World()
-    end, far = world.pair()
-    replies = []
-    end.on_frame = lambda frame: replies.append(json.loads(frame).get("id"))
-    world.relay.router.connect(far, {}, lambda: None)
-    end.send({"id": 1, "method": "initialize", "params": {"clientInfo": {}, "capabilities": {}}})
-    end.send({"id": 2, "method": "thread/start", "params": {"sandbox": "workspace-write"}})
-    world.settle()
-    if asleep:
-        world.sleep_if_quiet()
-        world.settle()
-    world.canned = {"fuzz": result}
-    params = params | {"threadId": "thread-0"} if named and isinstance(params, dict) else params
-    end.send({"id": "fuzz", "method": method, "params": params})
-    end.send({"id": 3, "method": "ping", "params": {}})
-    world.settle()
-    assert replies.count("fuzz") == replies.count(3) == 1

@@ -1,0 +1,107 @@
+"""What the relay can be told. A link is a connection: a client's has a positive id, a backend's a negative one."""
+
+from msgspec import Struct
+
+from senpid.protocol.envelope import Frame
+from senpid.relay.permissions import Rights
+from senpid.relay.state import Peer, Policy
+
+
+class Event(Struct, gc=False):
+    pass
+
+
+class Connected(Event):
+    link: int
+    peer: Peer
+
+
+class Received(Event):
+    link: int
+    frame: Frame
+
+
+class Closed(Event):
+    link: int
+
+
+class Tick(Event):
+    """The time in `Relay.next_tick` has come."""
+
+
+class Configured(Event):
+    policy: Policy
+
+
+class Touched(Event):
+    """The idle timeout starts again."""
+
+
+class TurnsRefused(Event):
+    """New turns get this error, until an empty one is given."""
+
+    reason: str
+
+
+# What has become of the backend
+
+
+class BackendLeaving(Event):
+    """It takes no more requests, but its last frames are still being read."""
+
+
+class BackendGone(Event):
+    reason: str
+    crashed: bool = False
+
+
+class BackendFailed(Event):
+    """No backend will come for those who wait."""
+
+    reason: str
+
+
+# Answers to actions
+
+
+class Inspected(Event):
+    client: int
+    cwd: str | None = None
+    thread_id: str = ""
+
+
+class RightsRead(Event):
+    task: int
+    rights: Rights | None
+    error: str = ""
+
+
+class RightsSaved(Event):
+    task: int
+
+
+# Orders. Each is answered by one `Done` with its number.
+
+
+class Order(Event):
+    number: int
+
+
+class Attach(Order):
+    """A new backend listens. Done when requests pass again."""
+
+    kind: str
+
+
+class Survey(Order):
+    """Catch up with the backend's work."""
+
+
+class Retire(Order):
+    """Let go of the backend if nothing would be lost. Otherwise the result's `reasons` say what is in the way."""
+
+
+class Interrupt(Order):
+    """The result's `turn` is the one that was interrupted."""
+
+    thread_id: str

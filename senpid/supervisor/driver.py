@@ -1,0 +1,154 @@
+"""The relay's I/O: sockets, its timer and the disk become events, and its actions are carried out.
+
+An action can cause a further event at once. That event waits in a queue until the earlier actions are done,
+so actions always happen in the order in which the relay gave them.
+"""
+
+import asyncio
+import itertools
+import logging
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from senpid.instance.paths import Instance
+from senpid.protocol.envelope import Frame
+from senpid.relay import actions, events
+from senpid.relay.actions import Action, Done, Send
+from senpid.relay.relay import Relay
+from senpid.relay.state import Peer
+from senpid.supervisor import peers, rollouts
+from senpid.supervisor.rights_store import RightsFolder, UnreadableRights
+from senpid.transport.link import Link
+from senpid.transport.websocket import DialledLink
+
+log = logging.getLogger(__name__)
+
+
+class Driver:
+    """`on_news` gets the actions that are about the backend's process, and `Changed`."""
+
+    def __init__(self, instance: Instance, relay: Relay, on_news: Callable[[Action], object]) -> None:
+        self.relay = relay
+        self.frames_heard = 0  # from the backend
+        self._instance, self._on_news = instance, on_news
+        self._loop = asyncio.get_running_loop()
+        self._links: dict[int, Link] = {}
+        self._numbers = itertools.count(1)
+        self._events: deque[events.Event] = deque()
+        self._orders: dict[int, Callable[[Done], object]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at: float | None = None
+        self._records = RightsFolder(instance.rights_folder)
+        self._disk = ThreadPoolExecutor(1, "records")  # one, so that a read follows the writes before it
+
+    def admit(self, link: Link) -> None:
+        number = next(self._numbers)
+        self._add(number, link)
+        self.tell(events.Connected(number, Peer(*link.peer)))
+
+    def tell(self, event: events.Event) -> None:
+        queue = self._events
+        queue.append(event)
+        if len(queue) > 1:
+            return
+        try:
+            while queue:
+                for action in self.relay.handle(queue[0], self._loop.time()):
+                    if type(action) is not Send:
+                        self._carry_out(action)
+                    elif link := self._links.get(action.link):
+                        link.send(action.frame)
+                queue.popleft()
+        finally:
+            queue.clear()
+            if self.relay.next_tick != self._timer_at:
+                self._set_timer()
+
+    async def order(self, make: Callable[[int], events.Order], then: Callable[[Done], object] | None = None) -> Done:
+        """Cancelling this does not call the order off. `then` runs before any later event, whatever happens."""
+        number, outcome = next(self._numbers), self._loop.create_future()
+
+        def finish(done: Done) -> None:
+            if then:
+                then(done)
+            if not outcome.done():
+                outcome.set_result(done)
+
+        self._orders[number] = finish
+        self.tell(make(number))
+        done: Done = await outcome
+        return done
+
+    def close(self) -> None:
+        """Returns once every record is on disk."""
+        if self._timer:
+            self._timer.cancel()
+        self._disk.shutdown()
+
+    def _add(self, number: int, link: Link) -> None:
+        def closed() -> None:
+            del self._links[number]
+            self.tell(events.Closed(number))
+
+        self._links[number] = link
+        link.on_frame, link.on_close = partial(self._received, number), closed
+
+    def _received(self, number: int, frame: Frame) -> None:
+        self.frames_heard += number < 0
+        self.tell(events.Received(number, frame))
+
+    def _set_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer_at = moment = self.relay.next_tick
+        self._timer = None if moment is None else self._loop.call_at(moment, self._tick)
+
+    def _tick(self) -> None:
+        self._timer = self._timer_at = None
+        self.tell(events.Tick())
+
+    def _carry_out(self, action: Action) -> None:
+        match action:
+            case actions.Changed():
+                self._on_news(action)
+            case actions.Dial(number):
+                self._add(number, DialledLink(self._instance.backend_socket))
+            case actions.Close(number, code, reason):
+                if link := self._links.get(number):
+                    link.close(code, reason)
+            case actions.Inspect(client, pid, ""):
+                self.tell(events.Inspected(client, peers.folder_of(pid)))
+            case actions.Inspect(client, pid, rollout):
+                self._on_disk(lambda: events.Inspected(client, peers.folder_of(pid), rollouts.thread_id_in(rollout)))
+            case actions.ReadRights():
+                self._on_disk(partial(self._read_rights, action))
+            case actions.SaveRights():
+                self._on_disk(partial(self._save_rights, action))
+            case actions.DeleteRights(thread_id):
+                self._on_disk(partial(self._records.delete, thread_id))
+            case actions.Done(number):
+                self._orders.pop(number)(action)
+            case actions.Log(problem):
+                log.warning("%s", problem)
+            case _:
+                self._on_news(action)
+
+    def _on_disk(self, job: Callable[[], events.Event | None]) -> None:
+        def finished(future: "Future[Any]") -> None:
+            if event := future.result():
+                self._loop.call_soon_threadsafe(self.tell, event)
+
+        self._disk.submit(job).add_done_callback(finished)
+
+    def _read_rights(self, read: actions.ReadRights) -> events.Event:
+        try:
+            return events.RightsRead(read.task, self._records.load(read.thread_id, read.rollout, read.known))
+        except UnreadableRights as error:
+            return events.RightsRead(read.task, None, str(error))
+
+    def _save_rights(self, save: actions.SaveRights) -> events.Event | None:
+        self._records.save(save.thread_id, save.rights, save.rollout)
+        return events.RightsSaved(save.task) if save.task else None

@@ -1,0 +1,60 @@
+"""The status object of a running supervisor."""
+
+import os
+
+from senpid import __version__
+from senpid.instance.durations import format_duration
+from senpid.instance.memory import resident_bytes_of_tree
+from senpid.instance.token import token_path
+from senpid.protocol.envelope import Json
+from senpid.supervisor.backend import Backend
+from senpid.supervisor.resources import Resources
+
+
+def status_of(backend: Backend, resources: Resources, *, stopping: bool, reload_pending: bool, verbose: bool) -> Json:
+    relay, process, settings, urls, now = (
+        backend.relay,
+        backend.process,
+        backend.settings,
+        resources.urls,
+        backend.now(),
+    )
+    token_file = token_path(backend.instance, settings.ws_auth)
+    busy = relay.busy_threads(now)
+    clients = [client for client in relay.connections() if client["pid"] != os.getpid()]
+    status = {
+        "status": "running",
+        "name": backend.instance.name,
+        "pid": os.getpid(),
+        "version": __version__,
+        "listen": urls[0],
+        "listeners": urls,
+        "token_file": str(token_file) if token_file else None,
+        "clients": len(clients),
+        "threads": relay.thread_counts(),
+        "active_turns": len(busy),
+        "awake_because": relay.awake_because(now),
+        "keeping_awake": relay.keeping_awake(now),
+        "idle_timeout": format_duration(settings.idle_timeout),
+        "thread_idle_timeout": format_duration(settings.thread_idle_timeout),
+        "stopping": stopping,
+        "reload_pending": reload_pending,
+        "socket_activated": resources.socket_activated,
+        "backend": {
+            "kind": settings.kind.name,
+            "state": backend.state,
+            "pid": process.pid if process and process.exit_code is None else None,
+            "version": relay.backend_version,
+            "restarts": backend.lifecycle.restarts,
+            "memory_bytes": resident_bytes_of_tree(process.pid) if process else 0,
+            "binary": backend.program,
+            "binary_changed": bool(process and process.is_outdated),
+            "error": backend.failure.message if backend.failure else None,
+        },
+    }
+    if verbose:
+        status["busy_threads"] = [
+            {"id": thread.id, "cwd": thread.cwd or None, "waiting_for": thread.waiting_for} for thread in busy
+        ]
+        status["connections"] = clients
+    return status
