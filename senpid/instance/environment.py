@@ -73,6 +73,11 @@ def backend_environment(instance: Instance, settings: Settings, environ: Mapping
     return result | settings.env
 
 
+def hook_environment(settings: Settings, environ: Mapping[str, str]) -> dict[str, str]:
+    """The `notify` command is the person's own, and may need their desktop."""
+    return {name: value for name, value in environ.items() if not _matches(name, _FOR_THE_SUPERVISOR)} | settings.env
+
+
 def shared_path(environ: Mapping[str, str]) -> str:
     """PATH less what belongs to one project: virtualenvs and relative entries."""
     active = os.path.join(environ.get("VIRTUAL_ENV") or "\0", "bin")

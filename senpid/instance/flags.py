@@ -26,6 +26,7 @@ def anchor_paths(flags: Flags, folder: str = "") -> dict[str, Any]:
         result["env_file"] = anchored(result["env_file"])
     if result.get("ws_auth", AUTH_OFF) != AUTH_OFF:
         result["ws_auth"] = anchored(result["ws_auth"])
-    if (command := result.get("command")) and "/" in command[0]:
-        result["command"] = [anchored(command[0]), *command[1:]]
+    for key in ("command", "notify"):
+        if (command := result.get(key)) and "/" in command[0]:
+            result[key] = [anchored(command[0]), *command[1:]]
     return result

@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     thread_idle_timeout: float
     hang_timeout: float
     start_timeout: float
+    notify: tuple[str, ...]
     env: dict[str, str]
     pass_env: tuple[str, ...]
     env_file: str | None
@@ -34,7 +35,7 @@ class Settings(NamedTuple):
     config: Config
 
     def shown(self) -> dict[str, Any]:
-        """Each setting as it would be written, without the values of `env`, which can be secrets."""
+        """Each setting as it would be written, less what can be secret: `env`'s values and `notify`'s arguments."""
         return {
             "backend": self.kind.name,
             "command": list(self.command),
@@ -44,6 +45,7 @@ class Settings(NamedTuple):
             "thread_idle_timeout": format_duration(self.thread_idle_timeout),
             "hang_timeout": format_duration(self.hang_timeout),
             "start_timeout": format_duration(self.start_timeout),
+            "notify": list(self.notify[:1]),
             "env": dict.fromkeys(self.env, "(hidden)"),
             "pass_env": list(self.pass_env),
             "env_file": self.env_file,
@@ -94,6 +96,7 @@ def load_settings(instance: Instance, flags: Flags) -> Settings:
         duration("thread_idle_timeout", idle_timeout),
         duration("hang_timeout", 60.0),
         duration("start_timeout", 120.0),
+        tuple(chosen.get("notify", ())),
         chosen.get("env", {}),
         tuple(chosen.get("pass_env", ())),
         chosen.get("env_file"),

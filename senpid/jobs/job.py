@@ -72,7 +72,10 @@ def start_thread(connection: Connection, job: Job) -> Opened:
         params["runtimeWorkspaceRoots"] = [folder, *job.more_folders]
     thread_id = connection.call("thread/start", params)["thread"]["id"]
     _name(connection, thread_id, job)
-    return Opened(thread_id, _turn_params(thread_id, job) | rights)
+    turn = _turn_params(thread_id, job) | rights
+    if rights and not job.config.keys() & {sandbox.MODE, sandbox.PROFILE, sandbox.WORKSPACE}:
+        turn["senpid"]["defaultSandbox"] = True  # so that the thread follows the config if that is tightened
+    return Opened(thread_id, turn)
 
 
 def resume_thread(connection: Connection, job: Job, thread: Json) -> Opened:

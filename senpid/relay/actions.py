@@ -64,6 +64,12 @@ class Done(Action):
     error: str = ""
 
 
+class Publish(Action):
+    """Something that a person may want to be told."""
+
+    event: Json
+
+
 class Log(Action):
     problem: str
 

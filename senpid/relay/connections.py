@@ -222,4 +222,11 @@ def remove(context: Context, connection: Connection) -> None:
         if connection.id in thread.attached:
             thread.attached.remove(connection.id)
             thread.released_at = context.now
+            if (
+                thread.active
+                and not thread.attached
+                and thread.id in connection.turns
+                and state.monitor in state.connections
+            ):
+                context.monitor.turns[thread.id] = connection.turns[thread.id]  # it is about to take over
             context.review(thread)

@@ -16,11 +16,12 @@ SomeTask = TypeVar("SomeTask", bound=AnyTask)
 
 
 class Context:
-    __slots__ = ("actions", "changed", "clients", "connections", "now", "state", "tasks", "threads")
+    __slots__ = ("actions", "changed", "clients", "connections", "now", "state", "tasks", "threads", "wall")
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self.now = 0.0
+        self.now = 0.0  # monotonic
+        self.wall = 0.0
         self.actions: list[Action] = []
         self.changed = False
         # Ordered sets of ids

@@ -46,6 +46,12 @@ class TurnsRefused(Event):
 # What has become of the backend
 
 
+class BackendChanged(Event):
+    """Its state, for those who watch."""
+
+    state: str
+
+
 class BackendLeaving(Event):
     """It takes no more requests, but its last frames are still being read."""
 
@@ -102,6 +108,6 @@ class Retire(Order):
 
 
 class Interrupt(Order):
-    """The result's `turn` is the one that was interrupted."""
+    """The result's `turn` is the one that was interrupted. A job that waits to go on is called off."""
 
     thread_id: str

@@ -3,11 +3,24 @@
 `review` looks at one thread, acts if something is due, and otherwise says when to look again.
 """
 
-from senpid.relay import connections, loading, methods, open_turns, suspects, threads, work
+from senpid.relay import (
+    activity,
+    connections,
+    jobs,
+    lifetime,
+    loading,
+    methods,
+    monitor,
+    open_turns,
+    suspects,
+    threads,
+    work,
+)
+from senpid.relay.actions import BackendNeeded
 from senpid.relay.backends import codex
 from senpid.relay.context import Context
 from senpid.relay.fields import rows
-from senpid.relay.state import NOT_LOADED, Doze, Load, Phase, Survey, Thread, Watch
+from senpid.relay.state import NOT_LOADED, Doze, Load, Phase, Survey, Thread
 from senpid.relay.thread_states import Change, ThreadState
 
 _RECHECK_SECONDS = 60.0  # nothing announces the end of a background terminal
@@ -15,6 +28,12 @@ _HEAD_START_SECONDS = 1.0  # for the requests that woke the backend
 
 
 def review(context: Context, thread: Thread) -> None:
+    _review(context, thread)
+    if context.state.watchers and thread.id in context.state.threads:
+        activity.show(context, thread)
+
+
+def _review(context: Context, thread: Thread) -> None:
     if thread.waiting and thread.state is not ThreadState.LIVE:  # for its load, or for another suspect's
         return
     thread.due = None
@@ -23,29 +42,35 @@ def review(context: Context, thread: Thread) -> None:
     if thread.state is not ThreadState.LIVE:
         _review_sleeper(context, thread)
     elif context.state.phase is Phase.SERVING:
-        _keep_watched(context, thread)
-        _review_live(context, thread)
+        jobs.conclude(context, thread)
+        if not threads.is_busy(context, thread) and jobs.is_due(context, thread):
+            if context.state.monitor in thread.attached:
+                jobs.start_turn(context, thread)
+            else:
+                monitor.watch(context, thread)
+        if not thread.checking:
+            _keep_watched(context, thread)
+            _review_live(context, thread)
 
 
 def _is_due(context: Context, thread: Thread, moment: float) -> bool:
     if moment > context.now:
-        thread.due = moment
+        thread.due = min(moment, thread.due or moment)
         context.tick_at(moment)
     return moment <= context.now
 
 
 def _keep_watched(context: Context, thread: Thread) -> None:
-    """The monitor subscribes to a working thread that no client does, and only for that long."""
+    """The monitor subscribes to a job, or to a working thread that no client does, and only for that long."""
     state, is_known = context.state, thread.attached and thread.verified
     if state.monitor in thread.attached:
-        if len(thread.attached) > 1 or not (threads.is_busy(context, thread) or thread.goal_active):
+        has_work = threads.is_busy(context, thread) or thread.goal_active or thread.waiting
+        is_job = thread.job or thread.expects_job
+        if not has_work or (len(thread.attached) > 1 and not is_job):
             threads.detach(context, context.monitor, thread)
-            thread.watched_turn = -1 if thread.verified else thread.watched_turn
+            thread.watched_turn, thread.expects_job = -1 if thread.verified else thread.watched_turn, False
     elif thread.active and not (thread.ephemeral or is_known) and thread.watched_turn != thread.turns_begun:
-        thread.watched_turn = thread.turns_begun
-        thread.attached.add(state.monitor)
-        task = context.begin(Watch(thread.id))
-        connections.ask(context, task, methods.RESUME, {"threadId": thread.id, "excludeTurns": True})
+        monitor.watch(context, thread)
 
 
 def _review_live(context: Context, thread: Thread) -> None:
@@ -58,7 +83,7 @@ def _review_live(context: Context, thread: Thread) -> None:
             _is_due(context, thread, min(later))
     elif not thread.announced:  # unloaded, and neither closed nor loaded again
         if _is_due(context, thread, thread.used_at + _RECHECK_SECONDS):
-            threads.forget(context, thread)
+            lifetime.forget(context, thread)
     elif thread.attached and timeout is not None and _is_due(context, thread, thread.used_at + timeout):
         if _may_sleep(context, thread, terminals_matter=False):
             thread.checking = True
@@ -134,13 +159,19 @@ def doze(context: Context, task: Doze) -> None:
 
 
 def wakes_by_itself(thread: Thread) -> bool:
-    return not thread.fault and thread.state is not ThreadState.LIVE and (thread.starts_itself or thread.active)
+    is_job_due = bool(thread.job and thread.job.next_input and not thread.job.resume_at)
+    has_work = thread.starts_itself or thread.active or is_job_due
+    return has_work and not thread.fault and thread.state is not ThreadState.LIVE
 
 
 def _review_sleeper(context: Context, thread: Thread) -> None:
     state = context.state
-    if thread.set_aside:
+    if thread.fault:
+        jobs.give_up(context, thread)
+    if thread.set_aside or (thread.cut and not thread.loaded):  # the next backend says how that turn ended
         return
+    if jobs.is_due(context, thread) and state.phase is Phase.DOWN:
+        context.actions.append(BackendNeeded())
     family = threads.family(state, thread)
     is_needed = (
         thread.announced and not thread.fault and any(each.loaded and threads.is_busy(context, each) for each in family)
@@ -154,6 +185,8 @@ def _review_sleeper(context: Context, thread: Thread) -> None:
         if not any(member.load for member in family):
             sleepers = (each for each in family if each.state is not ThreadState.LIVE and not each.fault)
             loading.wake(context, next(sleepers))
+    elif thread.job and thread.job.next_input:
+        return
     elif not thread.subscribers and thread.state is not ThreadState.FALLING_ASLEEP:
         # A backend that had never stopped would unload it now. A count of crashes is worth keeping for a while.
         delay = state.unload_seconds if thread.announced else _RECHECK_SECONDS * bool(thread.crashes)
@@ -167,5 +200,5 @@ def _expire(context: Context, thread: Thread) -> None:
         context.broadcast(methods.CLOSED, {"threadId": thread.id})
     elif thread.loaded:  # faulty, and still in the backend. It stays on the books until that has closed it.
         return
-    threads.forget(context, thread)
+    lifetime.forget(context, thread)
     codex.discard_if_blank(context, thread)

@@ -1,13 +1,13 @@
 """The relay's own connection. The backend tells every connection which threads are loaded and busy.
 
-It subscribes only to a working thread that no client does, and it never answers a server request.
+It subscribes only to a job, or to a working thread that no client does, and so learns of their approvals.
 """
 
 from msgspec.structs import replace
 
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Json
-from senpid.relay import connections, greeting, memory, methods, suspects, threads
+from senpid.relay import connections, greeting, lifetime, memory, methods, suspects, threads
 from senpid.relay.actions import DeleteRights
 from senpid.relay.backends import codex
 from senpid.relay.context import Context
@@ -22,7 +22,7 @@ _MUTED = (
     "turn/diff/updated",
 )
 HEARD = methods.GREETINGS | methods.GOAL_SNAPSHOTS | methods.REMOVED | {methods.STATUS, methods.CLOSED}
-HEARD |= {"account/login/completed"}
+HEARD |= {"account/login/completed", "thread/name/updated"}
 _LAGGARD_SECONDS = 1.0
 _GOAL_TURN_SECONDS = 0.25
 
@@ -61,10 +61,13 @@ def hear(context: Context, method: str, message: Envelope) -> None:
         thread.loaded, thread.terminals = False, 0
         if not thread.pretended:
             thread.status, thread.used_at = NOT_LOADED, context.now
+    elif method == "thread/name/updated":
+        thread.title = text(params, "threadName") or thread.title
     elif method == methods.CLOSED:
         _closed(context, thread)
     elif method in methods.REMOVED and not thread.load:
-        threads.forget(context, thread)
+        lifetime.forget(context, thread)
+        state.recent.pop(thread_id, None)
     context.review(thread)
 
 
@@ -77,7 +80,7 @@ def _closed(context: Context, thread: Thread) -> None:
         # Other connections may not have heard this yet, and it is hidden only while the thread is on the books.
         thread.used_at = max(thread.used_at, context.now - context.state.unload_seconds + _LAGGARD_SECONDS)
     else:
-        threads.forget(context, thread)
+        lifetime.forget(context, thread)
         codex.discard_if_blank(context, thread)
 
 
@@ -96,9 +99,7 @@ def _set_status(context: Context, thread: Thread, status: Json) -> None:
     if thread.active and not was_active:
         thread.turns_begun += 1
         thread.turn_expected_until, thread.blank, thread.interrupted = 0.0, False, False
-        if thread.queued:
-            task = context.begin(QueueCheck(thread.id, thread.turns_ended, thread.additions))
-            connections.ask(context, task, "thread/queue/list", {"threadId": thread.id})
+        check_queue(context, thread)
     elif was_active and not thread.active:
         thread.turns_ended += 1
         state.turns_completed += 1
@@ -109,6 +110,12 @@ def _set_status(context: Context, thread: Thread, status: Json) -> None:
     context.touch()
 
 
+def check_queue(context: Context, thread: Thread) -> None:
+    if thread.queued and thread.active:
+        task = context.begin(QueueCheck(thread.id, thread.turns_ended, thread.additions))
+        connections.ask(context, task, "thread/queue/list", {"threadId": thread.id})
+
+
 def queue_checked(context: Context, task: QueueCheck) -> None:
     """An empty queue counts only if the same turn still runs, as its input may have just been taken."""
     thread, listed = context.state.threads.get(task.thread_id), task.results.get("thread/queue/list")
@@ -117,13 +124,24 @@ def queue_checked(context: Context, task: QueueCheck) -> None:
         thread.queued = bool(rows(listed, "data")) or is_adding or thread.additions != task.additions
 
 
+def watch(context: Context, thread: Thread) -> None:
+    thread.watched_turn, thread.checking = thread.turns_begun, True
+    thread.attached.add(context.state.monitor)
+    connections.ask(
+        context, context.begin(Watch(thread.id)), methods.RESUME, {"threadId": thread.id, "excludeTurns": True}
+    )
+
+
 def watched(context: Context, task: Watch) -> None:
-    """Record the rights of a thread that no client started: a sub-agent."""
+    """This is also where the rights of a thread that no client started are learnt: a sub-agent's."""
     state, reply = context.state, task.results.get(methods.RESUME)
     thread = state.threads.get(task.thread_id)
-    if thread is None or thread.load:
+    if thread is None:
         return
     context.review(thread)
+    thread.checking = False
+    if thread.load:
+        return
     if reply is None:
         thread.attached.discard(state.monitor)
     elif not thread.verified and thread.rights is None:

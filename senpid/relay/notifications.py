@@ -2,10 +2,10 @@
 
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Frame, Json
-from senpid.relay import approvals, greeting, holds, methods, monitor, noise, open_turns, pools, threads
+from senpid.relay import activity, approvals, greeting, holds, jobs, methods, monitor, noise, open_turns, pools, threads
 from senpid.relay.actions import Send
 from senpid.relay.context import Context
-from senpid.relay.fields import table, thread_id_of
+from senpid.relay.fields import dig, table, thread_id_of
 from senpid.relay.open_turns import Progress
 from senpid.relay.state import NOT_LOADED, Connection, Role, Thread
 
@@ -20,9 +20,10 @@ def receive(context: Context, connection: Connection, method: str, message: Enve
         thread_id = progress.thread_id
         if thread_id:
             _follow(context, connection, method, progress, message)
-    elif connection.role is Role.MONITOR:
-        if method in monitor.HEARD:
-            monitor.hear(context, method, message)
+    elif method in monitor.HEARD and connection.role is Role.MONITOR:
+        monitor.hear(context, method, message)
+    elif method == "account/rateLimits/updated":
+        _limits_updated(context, table(envelope.members(message.params), "rateLimits"))
     elif method in _WATCHED:
         thread_id = thread_id_of(message.params)
         watched = _watch(context, connection, method, thread_id, message, frame)
@@ -62,17 +63,27 @@ def _follow(context: Context, connection: Connection, method: str, progress: Pro
     open_turns.follow(connection, method, progress, message.params)
     if method == "turn/started":
         thread = threads.note(context, thread_id)
-        thread.turn_id = turn_id
+        activity.turn_began(context, thread, turn_id)
         if connection.id not in thread.attached and not (thread.pretended or thread.load):
             _subscribed_unasked(context, connection, thread)
     elif method == "turn/completed":
         approvals.turn_ended(context, connection, thread_id)
         noise.subscription_settled(connection, thread_id)
         context.touch()
-        if ended := context.state.threads.get(thread_id):
-            if progress.turn and progress.turn.status == "interrupted" and ended.turn_id == turn_id:
-                ended.interrupted, ended.turn_expected_until = True, 0.0
+        if (ended := context.state.threads.get(thread_id)) and (ref := progress.turn):
+            jobs.turn_ended(context, ended, {"id": turn_id, "status": ref.status, "error": ref.error})
             context.review(ended)
+    elif progress.item and (working := context.state.threads.get(thread_id)):
+        activity.turn_began(context, working, turn_id)
+        if turn_id == working.turn_id:
+            activity.item_progressed(context, working, method, progress.item.id, message.params)
+
+
+def _limits_updated(context: Context, limits: Json) -> None:
+    windows = [table(limits, name) for name in ("primary", "secondary")]
+    resets = [window.get("resetsAt") for window in windows if window.get("usedPercent") == 100]
+    if any(windows):
+        context.state.limit_resets_at = float(max((each for each in resets if isinstance(each, int)), default=0))
 
 
 def _announce_late(context: Context, connection: Connection, thread_id: str, turn_id: str) -> None:
@@ -103,6 +114,10 @@ def _watch(
 ) -> Frame | None:
     """Learn from a notification, and return the frame to pass on, if any."""
     state = context.state
+    if method == methods.TOKEN_USAGE and (thread := state.threads.get(thread_id)):
+        tokens = dig(envelope.members(message.params), "tokenUsage", "total", "totalTokens")
+        thread.tokens = tokens if isinstance(tokens, int) else None
+        context.review(thread)
     if method in noise.MAYBE_NOISE:
         return None if noise.is_noise(state, connection, thread_id, message) else frame
     if method in methods.GREETINGS:

@@ -16,6 +16,7 @@ _REMEMBERED_ENDINGS = 64
 class _Ref(msgspec.Struct, gc=False):
     id: str = ""
     status: object = None
+    error: object = None
 
 
 class Progress(msgspec.Struct, rename="camel", gc=False):
@@ -82,7 +83,7 @@ def _end(connection: Connection, thread_id: str, turn_id: str) -> None:
     connection.turns.get(thread_id, {}).pop(JOINED, None)
     if turn := find(connection, thread_id, turn_id):
         turn.ended = True
-        turn.items = {key: item for key, item in turn.items.items() if _started_item(item).get("processId")}
+        turn.items = {key: item for key, item in turn.items.items() if started_item(item).get("processId")}
     _tidy(connection, thread_id)
 
 
@@ -100,7 +101,7 @@ def _tidy(connection: Connection, thread_id: str) -> None:
         connection.turns[thread_id] = turns
 
 
-def _started_item(item: OpenItem) -> Json:
+def started_item(item: OpenItem) -> Json:
     return table(members(Raw(item.started)), "item")
 
 
@@ -120,7 +121,8 @@ def end_cut_turns(context: Context, stored: dict[str, Json]) -> None:
         for params in _item_endings(turn, record):
             _tell(context, cut, "item/completed", params)
         if turn.id and not turn.ended:
-            endings.append((cut, _ending(turn, record, state.cut_reason)))
+            ended = as_cut(turn.id, record, state.cut_reason)
+            endings.append((cut, {"threadId": turn.thread_id, "turn": ended}))
     for thread_id in state.cut_threads:
         context.broadcast(methods.STATUS, {"threadId": thread_id, "status": IDLE})
     for cut, params in endings:
@@ -139,7 +141,7 @@ def _item_endings(turn: OpenTurn, record: Json) -> list[Json]:
     finished = {text(item, "id"): item for item in rows(record, "items")}
     endings = []
     for item_id, opened in turn.items.items():
-        item = finished.get(item_id) or _started_item(opened)
+        item = finished.get(item_id) or started_item(opened)
         if len(opened.text) > len(text(item, "text").encode()):
             item = item | {"text": opened.text.decode()}
         if item.get("status") == "inProgress":
@@ -148,8 +150,9 @@ def _item_endings(turn: OpenTurn, record: Json) -> list[Json]:
     return endings
 
 
-def _ending(turn: OpenTurn, record: Json, reason: str) -> Json:
-    ended = record | {"id": turn.id, "items": [], "itemsView": "notLoaded"}
+def as_cut(turn_id: str, record: Json, reason: str) -> Json:
+    """A turn that the backend did not see through, unless `record` says that it did."""
+    ended = record | {"id": turn_id, "items": [], "itemsView": "notLoaded"}
     if record.get("status") != "completed":
         ended |= {"status": "failed", "error": {"message": reason, "codexErrorInfo": "other"}}
-    return {"threadId": turn.thread_id, "turn": ended}
+    return ended

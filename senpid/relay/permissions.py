@@ -123,6 +123,9 @@ class Rights(Struct, frozen=True, omit_defaults=True):
         """Whether only a connection with that capability can state them."""
         return self.settings.runtime_workspace_roots not in (None, [self.settings.cwd])
 
+    def following_default(self, name: str) -> Self:
+        return self if name in self.defaults else replace(self, defaults=(*self.defaults, name))
+
     # Following the thread
 
     def reported(self, reply: Json) -> Self:

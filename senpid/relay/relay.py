@@ -17,16 +17,17 @@ import msgspec
 
 from senpid.protocol.envelope import Json
 from senpid.relay import (
+    activity,
     backend_frames,
     connections,
     events,
     greeting,
     idle,
     interrupts,
+    jobs,
     loading,
     methods,
     monitor,
-    open_turns,
     pools,
     replies,
     report,
@@ -50,10 +51,13 @@ class Relay:
         self._state = state
         self._context = Context(state)
 
-    def handle(self, event: events.Event, now: float) -> list[Action]:
-        """The caller must carry out the actions in order, and send a `Tick` at `next_tick`."""
+    def handle(self, event: events.Event, now: float, wall: float) -> list[Action]:
+        """The caller must carry out the actions in order, and send a `Tick` at `next_tick`.
+
+        `now` is monotonic, and `wall` is the time of day.
+        """
         context = self._context
-        context.now, context.actions, context.changed = now, [], False
+        context.now, context.wall, context.actions, context.changed = now, wall, [], False
         _HANDLERS[type(event)](context, event)
         if context.connections or context.tasks or context.threads or context.clients:
             _settle(context)
@@ -91,6 +95,15 @@ class Relay:
         return self._state.active_at
 
     @property
+    def looked_at(self) -> float:
+        return self._state.looked_at
+
+    @property
+    def waiting_jobs(self) -> list[str]:
+        """The threads whose job is to go on later."""
+        return [thread.id for thread in self._state.threads.values() if thread.job and thread.job.next_input]
+
+    @property
     def turns_completed(self) -> int:
         return self._state.turns_completed
 
@@ -114,7 +127,7 @@ class Relay:
     def needs_backend(self) -> bool:
         state = self._state
         is_awaited = bool(state.cut_turns) or any(client.waiting for client in state.clients.values())
-        return is_awaited or any(map(idle.wakes_by_itself, state.threads.values()))
+        return is_awaited or any(thread.cut or idle.wakes_by_itself(thread) for thread in state.threads.values())
 
     def _at(self, now: float) -> Context:
         self._context.now = now
@@ -207,6 +220,7 @@ def _disconnect(context: Context, client: Client) -> None:
             thread.waiting = [request for request in thread.waiting if request.client != client.id]
             context.review(thread)
     pools.leave(state, client.id)
+    state.watchers.pop(client.id, None)
     del state.clients[client.id]
     if connection := state.connections.get(client.connection):
         for pending in connection.pending.values():
@@ -236,7 +250,12 @@ def _configured(context: Context, event: events.Configured) -> None:
 
 def _turns_refused(context: Context, event: events.TurnsRefused) -> None:
     context.state.refusal = event.reason
-    context.threads |= dict.fromkeys(thread.id for thread in context.state.threads.values() if thread.waiting)
+    context.threads |= dict.fromkeys(context.state.threads)
+
+
+def _backend_changed(context: Context, event: events.BackendChanged) -> None:
+    context.state.backend_state = event.state
+    activity.publish(context, "backend", None, state=event.state)
 
 
 def _backend_leaving(context: Context, event: events.BackendLeaving) -> None:
@@ -245,7 +264,10 @@ def _backend_leaving(context: Context, event: events.BackendLeaving) -> None:
 
 
 def _backend_failed(context: Context, event: events.BackendFailed) -> None:
-    open_turns.end_cut_turns(context, {})
+    restore.end_cut_turns(context, {})
+    for thread in context.state.threads.values():
+        jobs.give_up(context, thread)
+        thread.starts_itself &= thread.goal_active
     routing.refuse_all(context, event.reason)
     context.threads |= dict.fromkeys(context.state.threads)
 
@@ -279,7 +301,10 @@ def _survey(context: Context, order: events.Survey | events.Retire) -> None:
 
 
 def _interrupt(context: Context, order: events.Interrupt) -> None:
-    if context.state.monitor:
+    thread = context.state.threads.get(order.thread_id)
+    if thread and jobs.cancel(context, thread):
+        context.actions.append(Done(order.number, {"turn": thread.turn_id}))
+    elif context.state.monitor:
         context.begin(model.Interruption(order.thread_id, order=order.number))
     else:
         context.actions.append(Done(order.number, error=restore.GONE))
@@ -293,6 +318,7 @@ _HANDLERS: dict[type[events.Event], Callable[[Context, Any], object]] = {
     events.Configured: _configured,
     events.Touched: lambda context, _: context.touch(),
     events.TurnsRefused: _turns_refused,
+    events.BackendChanged: _backend_changed,
     events.BackendLeaving: _backend_leaving,
     events.BackendGone: lambda context, event: restore.let_go(context, event.reason, crashed=event.crashed),
     events.BackendFailed: _backend_failed,
@@ -312,6 +338,8 @@ _TASKS: dict[type[model.Task], Callable[[Context, Any], object]] = {
     model.Doze: idle.doze,
     model.Watch: monitor.watched,
     model.QueueCheck: monitor.queue_checked,
+    model.OutcomeCheck: jobs.outcome_checked,
+    model.JobTurn: jobs.turn_started,
     model.Discard: codex.discard,
     model.Interruption: interrupts.advance,
     model.Delivery: replies.deliver,

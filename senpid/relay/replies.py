@@ -8,9 +8,11 @@ from senpid.relay import (
     connections,
     greeting,
     holds,
+    jobs,
     loading,
     memory,
     methods,
+    monitor,
     noise,
     notifications,
     open_turns,
@@ -20,6 +22,7 @@ from senpid.relay import (
 from senpid.relay.actions import Close, Send
 from senpid.relay.context import Context
 from senpid.relay.fields import skim, text
+from senpid.relay.permissions import SANDBOX
 from senpid.relay.state import Client, Connection, Delivery, Load, PendingRequest, Request, Role, Thread
 
 _SUBSCRIBES = (methods.RESUME, "thread/guardianReview")
@@ -119,6 +122,8 @@ def _answer_client(
         context.actions.append(Send(request.client, frame))
     if method in methods.POLLS:
         context.changed = True
+    elif client and client.is_observer:
+        state.looked_at, context.changed = context.now, True
     else:
         context.touch()
 
@@ -149,23 +154,28 @@ def _learn_of_thread(
     """True if the reply waits for the disk."""
     request, method = pending.request, pending.method
     assert request
+    if method.startswith("thread/queue/"):
+        monitor.check_queue(context, thread)
     if message.failed:
-        if method in methods.REMOVES:
+        if method == "turn/start":
+            jobs.turn_answered(context, thread, "")
+        elif method in methods.REMOVES:
             noise.unmark(context.state, thread.id, "removal")
         return False
-    if method == "thread/queue/add":
-        thread.queued = True
     is_start = method in methods.STARTS_TURN or method == "thread/queue/add"
     if is_start and not thread.active and thread.turns_begun == pending.turns_begun:
         thread.turn_expected_until = context.now + threads.TURN_START_SECONDS
     if method == "turn/start" and (turn_id := text(envelope.members(message.result), "turn", "id")):
-        thread.turn_id = turn_id
+        jobs.turn_answered(context, thread, turn_id)
         client = context.state.clients.get(request.client)
         if client and client.id in thread.subscribers and (source := pools.source(context.state, client, thread.id)):
             open_turns.begin(source, thread.id, turn_id)
     if not (method in methods.CHANGES_RIGHTS and thread.rights and thread.confirmed):
         return False
     thread.confirmed, rights = thread.confirmed.changed_by(request.params), thread.rights.changed_by(request.params)
+    if request.restates_default:
+        rights = rights.following_default(SANDBOX)
+        thread.confirmed = thread.confirmed.following_default(SANDBOX)
     if pending.notified:
         rights = rights.notified(pending.notified).within(thread.confirmed.settings)
     if rights == thread.rights or thread.ephemeral:
@@ -199,8 +209,8 @@ def _doubt(context: Context, connection: Connection, pending: PendingRequest) ->
     if thread and thread.rights and pending.request and pending.method in methods.CHANGES_RIGHTS:
         thread.confirmed = thread.rights.narrowed_by(pending.request.params)
         threads.set_rights(context, thread, thread.confirmed)
-    if thread and pending.method == "thread/queue/add":
-        thread.queued = True
+    if thread and pending.method == "turn/start":
+        jobs.turn_answered(context, thread, "")
 
 
 def _fail_task(context: Context, pending: PendingRequest, error: str) -> None:

@@ -7,12 +7,16 @@ loaded until something needs it.
 """
 
 from senpid.protocol import close_codes
+from senpid.protocol.envelope import Json
 from senpid.relay import (
+    activity,
     approvals,
     backend_frames,
     connections,
     holds,
     idle,
+    jobs,
+    lifetime,
     loading,
     memory,
     monitor,
@@ -26,7 +30,7 @@ from senpid.relay import (
 from senpid.relay.actions import Close, Done, Log
 from senpid.relay.backends import codex
 from senpid.relay.context import Context
-from senpid.relay.fields import dig, text
+from senpid.relay.fields import dig, rows, table, text
 from senpid.relay.state import (
     IDLE,
     UNLOAD_SECONDS,
@@ -35,12 +39,14 @@ from senpid.relay.state import (
     Delivery,
     Discard,
     HangUp,
+    JobTurn,
     Load,
     Memory,
     Phase,
     Role,
     Startup,
     Survey,
+    Thread,
 )
 from senpid.relay.thread_states import Change
 
@@ -50,9 +56,9 @@ GONE = "the backend went away"
 def attach(context: Context, order: int, kind: str) -> None:
     state = context.state
     if kind != state.kind_name:  # one kind knows nothing of another's threads
-        open_turns.end_cut_turns(context, {})
+        end_cut_turns(context, {})
         for thread in list(state.threads.values()):
-            threads.forget(context, thread)
+            lifetime.forget(context, thread)
         state.kind_name, state.memory, state.blanks = kind, Memory(), []
     state.phase, state.started_at = Phase.STARTING, context.now
     state.greeting.notifications = []
@@ -80,7 +86,8 @@ def _ask_about_the_past(context: Context, task: Startup) -> None:
     if state.kind.echoes_resume:
         connections.ask(context, task, "config/read", {})
     latest = {"limit": 3, "sortDirection": "desc", "itemsView": "full"}
-    for thread_id in dict.fromkeys(cut.turn.thread_id for cut in state.cut_turns):
+    cut_threads = [thread.id for thread in state.threads.values() if thread.cut]
+    for thread_id in dict.fromkeys([*cut_threads, *(cut.turn.thread_id for cut in state.cut_turns)]):
         connections.ask(context, task, "thread/turns/list", {"threadId": thread_id} | latest, thread_id)
     for thread in state.threads.values():
         if thread.set_aside:
@@ -98,7 +105,7 @@ def _connect_clients(context: Context, task: Startup) -> None:
         delay = dig(config, "thread_unload_delay_secs")
         state.unload_seconds = float(delay) if isinstance(delay, int | float) else UNLOAD_SECONDS
         state.memory.logins_in_memory = text(config, "cli_auth_credentials_store") == "ephemeral"
-    open_turns.end_cut_turns(context, task.results)
+    end_cut_turns(context, task.results)
     clients = [client for client in state.clients.values() if client.hello is not None]
     clients.sort(key=lambda client: (not client.waiting, -client.used_at))
     for place, client in enumerate(clients):
@@ -106,6 +113,17 @@ def _connect_clients(context: Context, task: Startup) -> None:
             connections.own_of(context, client, task)
         else:
             pools.of(context, client, task).members.add(client.id)
+
+
+def end_cut_turns(context: Context, stored: dict[str, Json]) -> None:
+    open_turns.end_cut_turns(context, stored)
+    for thread in context.state.threads.values():
+        if thread.cut:
+            thread.cut, past = False, rows(stored, thread.id, "data")
+            record = next((table(turn) for turn in past if text(turn, "id") == thread.turn_id), {})
+            ended = open_turns.as_cut(thread.turn_id, record, context.state.cut_reason)
+            jobs.turn_ended(context, thread, ended, cut=thread.cut_commands)
+            context.review(thread)
 
 
 def _pause_goals(context: Context, task: Startup) -> None:
@@ -117,7 +135,11 @@ def _pause_goals(context: Context, task: Startup) -> None:
 
 def _serve(context: Context, task: Startup) -> None:
     context.actions.append(Done(task.order))
-    context.touch()
+    askers = [client for client in context.state.clients.values() if client.waiting]
+    if askers and all(client.is_observer for client in askers):
+        context.state.looked_at = context.now
+    else:
+        context.touch()
     _let_requests_pass(context)
 
 
@@ -153,6 +175,8 @@ def survey(context: Context, task: Survey) -> None:
         del state.tasks[task.id]
         for connection in state.connections.values():
             connection.turns.clear()  # the backend never announced these, and is idle
+        for thread in filter(activity.has_open_turn, state.threads.values()):
+            thread.ended_turns.append(thread.turn_id)
         let_go(context, "the backend was stopped", crashed=False)
     context.actions.append(Done(task.order, {"reasons": reasons}))
 
@@ -162,7 +186,7 @@ def let_go(context: Context, reason: str, *, crashed: bool) -> None:
     state = context.state
     if state.phase is Phase.DOWN:
         return
-    open_turns.end_cut_turns(context, {})  # an earlier backend's: this one did not get far enough
+    end_cut_turns(context, {})  # an earlier backend's: this one did not get far enough
     culprits = suspects.judge(context) if crashed else []
     state.phase, state.cut_reason = Phase.DOWN, reason
     while state.tasks or any(connection.unread for connection in state.connections.values()):
@@ -174,6 +198,9 @@ def let_go(context: Context, reason: str, *, crashed: bool) -> None:
         thread.starts_itself |= (
             thread.goal_active or thread.goal_held or (thread.queued and threads.is_busy(context, thread))
         )
+        thread.cut = activity.has_open_turn(thread)
+        thread.cut_commands = _running_commands(context, thread) if crashed else None
+    approvals.settle_all(context)
     for connection in list(state.connections.values()):
         for thread_id, turns in connection.turns.items():
             if clients := list(pools.audience(state, connection, thread_id)):
@@ -194,6 +221,12 @@ def let_go(context: Context, reason: str, *, crashed: bool) -> None:
     state.memory.unrepeatable_login = False
 
 
+def _running_commands(context: Context, thread: Thread) -> list[str]:
+    turns = (open_turns.find(context.state.connections[each], thread.id, thread.turn_id) for each in thread.attached)
+    items = [open_turns.started_item(item) for turn in turns if turn for item in turn.items.values()]
+    return list(dict.fromkeys(command[:1000] for item in items if (command := text(item, "command"))))
+
+
 def _abandon_tasks(context: Context, reason: str) -> None:
     tasks, context.state.tasks = context.state.tasks, {}
     for task in reversed(tasks.values()):
@@ -201,6 +234,8 @@ def _abandon_tasks(context: Context, reason: str) -> None:
             loading.abandon(context, task, reason)
         elif isinstance(task, Delivery):
             replies.deliver(context, task)
+        elif isinstance(task, JobTurn):
+            jobs.turn_started(context, task)
         elif isinstance(task, Discard):
             context.state.blanks.append(task.thread_id)
         if task.order:
@@ -221,7 +256,7 @@ def _put_threads_to_sleep(context: Context) -> None:
             thread.status, thread.used_at = IDLE, context.now
         thread.move(Change.BACKEND_GONE)
         thread.pretended = thread.announced
-        thread.loaded = thread.checking = False
+        thread.loaded = thread.checking = thread.expects_job = False
         thread.load, thread.terminals, thread.turn_expected_until, thread.watched_turn = 0, 0, 0.0, -1
         thread.followers.clear()
         context.review(thread)

@@ -12,12 +12,15 @@ from senpid.protocol.limits import MAX_QUEUED_BYTES, MAX_REQUESTS_IN_FLIGHT
 from senpid.relay import (
     approvals,
     connections,
+    extensions,
     greeting,
     holds,
+    jobs,
     loading,
     local,
     memory,
     methods,
+    monitor,
     noise,
     suspects,
     threads,
@@ -56,7 +59,7 @@ def receive(context: Context, client: Client, frame: Frame) -> None:
             context.refuse(client.id, message.id, RpcError(OVERLOADED, refusal))
         return
     request = Request(client.id, message.id, message.method, bytes(frame), thread_id_of(message.params))
-    if request.method in _READ_WHOLE:
+    if request.method in _READ_WHOLE or request.method.startswith(extensions.PREFIX):
         _read_params(request, message)
     client.used_at = context.now
     if client.held or not _admit(context, client, request):
@@ -71,7 +74,8 @@ def _read_params(request: Request, message: envelope.Envelope) -> None:
     if request.method == methods.RESUME and params:
         params["history"] = bytes(envelope.raw_members(message.params).get("history", b"null")) != b"null"
     if request.method == "turn/start" and OPTIONS in params:
-        request.awaits_idle = dig(params, OPTIONS, "wait") is True
+        options = (dig(params, OPTIONS, name) is True for name in ("wait", "job", "defaultSandbox"))
+        request.awaits_idle, request.is_job, request.restates_default = options
         rest = {key: value for key, value in envelope.raw_members(message.params).items() if key != OPTIONS}
         request.frame = envelope.amended(request.frame, params=rest)
 
@@ -109,6 +113,9 @@ def _wait_at(client: Client, request: Request, thread: Thread) -> None:
 def _admit(context: Context, client: Client, request: Request) -> bool:
     """False if the client must hold it."""
     state = context.state
+    if client.hello is not None and request.id is not None and request.method.startswith(extensions.PREFIX):
+        extensions.answer(context, client, request)
+        return True
     if state.phase is not Phase.SERVING:
         try:
             return state.phase is Phase.DOWN and local.answer_without_backend(context, client, request)
@@ -169,7 +176,11 @@ def _try_to_pass(context: Context, client: Client, request: Request, thread: Thr
             return True
         if method not in _WAKES_NOTHING and (sleeper := _next_to_wake(context, request, thread)):
             return _wake_for(context, client, request, sleeper)
-        if request.awaits_idle and (threads.is_busy(context, thread) or thread.goal_active):
+        if request.awaits_idle and (
+            threads.is_busy(context, thread) or (thread.goal_active and not thread.interrupted)
+        ):
+            return False
+        if request.is_job and not _is_watched(context, thread):
             return False
     if method in methods.LOADS and not (thread and _is_plain_subscription(context, request, thread)):
         if method == methods.RESUME and thread and _must_wait(context, thread):
@@ -178,6 +189,16 @@ def _try_to_pass(context: Context, client: Client, request: Request, thread: Thr
     else:
         _forward(context, client, request, thread)
     return True
+
+
+def _is_watched(context: Context, thread: Thread) -> bool:
+    """A job's client leaves at once, so the monitor must be subscribed before its turn begins."""
+    can_watch = threads.is_surely_loaded(context, thread) and not thread.ephemeral
+    if can_watch and not (thread.expects_job or thread.checking):
+        thread.expects_job = True
+        if context.state.monitor not in thread.attached:
+            monitor.watch(context, thread)
+    return not thread.checking
 
 
 def _is_in_flux(client: Client, request: Request, thread: Thread) -> bool:
@@ -255,11 +276,15 @@ def _forward(context: Context, client: Client, request: Request, thread: Thread 
         thread.blank = False
     if method not in methods.WRITES and method != methods.TERMINALS:
         thread.used_at = context.now
+    if method == "turn/interrupt":
+        jobs.cancel(context, thread)
+    elif method in methods.STARTS_TURN:
+        jobs.turn_requested(context, thread, request)
     if method in methods.CHANGES_RIGHTS:
         thread.corrected = False
         thread.is_title = thread.ephemeral and not thread.turns_begun and codex.asks_for_title(request.params)
     elif method == "thread/queue/add":
-        thread.additions += 1
+        thread.queued, thread.additions = True, thread.additions + 1
     elif method in methods.REMOVES and thread.pretended:
         for listener in noise.audience(context.state):
             noise.of(listener, thread.id).removal = True

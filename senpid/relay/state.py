@@ -42,6 +42,8 @@ class Request(Struct):
     thread_id: str = ""
     params: Json = {}  # only for the methods that the relay reads, and less their bulky members
     inspected: bool = False
+    is_job: bool = False
+    restates_default: bool = False  # its sandbox is the config's, and nobody's choice
     awaits_idle: bool = False  # a `turn/start` that must not steer
     was_held: bool = False
 
@@ -132,6 +134,31 @@ class Asked(Struct):
     answered: bool = False
 
 
+class Approval(Struct):
+    """A server request that waits for a person, whichever clients have been sent it."""
+
+    id: str  # in the inbox
+    backend_id: RequestId
+    connection: int
+    thread_id: str
+    cwd: str
+    kind: str
+    since: float  # by the wall clock
+    method: str
+    params: bytes
+    item: Json | None  # a file change's request does not hold the change
+    answered: bool = False
+
+
+class Job(Struct):
+    turn_id: str
+    output_schema: object = None
+    crashed: bool = False  # each of these two is made up for once
+    limited: bool = False
+    next_input: str = ""  # of the turn that the relay is to start
+    resume_at: float | None = None  # by the wall clock
+
+
 class Hold(Struct):
     """Something that a client has started in the backend, and that a sleep would end."""
 
@@ -174,6 +201,11 @@ class Client(Struct):
         return text(self.hello, "clientInfo", "name")
 
     @property
+    def is_observer(self) -> bool:
+        """It only looks, which is no reason to stay awake."""
+        return dig(self.hello, "capabilities", "senpid", "observer") is True
+
+    @property
     def experimental(self) -> bool:
         return dig(self.hello, "capabilities", "experimentalApi") is True
 
@@ -211,7 +243,7 @@ class Thread(Struct):
     followers: dict[int, int] = {}  # the subscribers that get its frames through a pool, and which
     waiting: list[Request] = []
     load: int = 0  # the task, while it is waking
-    checking: bool = False  # a task is finding out whether it can sleep
+    checking: bool = False  # a task is finding out something about it
     requests: list[tuple[int, str]] = []  # in flight, as their connections and methods
 
     turn_id: str = ""  # the latest
@@ -226,6 +258,19 @@ class Thread(Struct):
     interrupted: bool = False  # its latest turn was, and then its queue does not go on
     starts_itself: bool = False  # once it is loaded again
     terminals: int | None = 0  # None when a turn has run since they were counted
+
+    cut: bool = False  # the backend has gone during its turn
+    cut_commands: list[str] | None = None  # those that were running, if that was a crash
+    job: Job | None = None
+    expects_job: bool = False
+    title: str = ""
+    tokens: int | None = None
+    since: float | None = None  # when its latest turn began or ended, by the wall clock
+    ended_turns: list[str] = []  # the latest
+    ending: Json | None = None  # of the latest of them
+    ending_is_due: bool = False  # not published, as its goal goes on
+    shown: Json | None = None  # what watchers know of it
+    items_shown: set[str] = set()
 
     fault: str = ""
     crashes: int = 0  # in a row, at which it was loading or working
@@ -321,6 +366,15 @@ class QueueCheck(Task):
     additions: int
 
 
+class OutcomeCheck(Task):
+    thread_id: str
+    turn_id: str
+
+
+class JobTurn(Task):
+    thread_id: str
+
+
 class Discard(Task):
     thread_id: str
 
@@ -346,7 +400,21 @@ class HangUp(Task):
     connection: int
 
 
-AnyTask = Startup | Load | Survey | Doze | Watch | QueueCheck | Discard | Interruption | Delivery | LeavePool | HangUp
+AnyTask = (
+    Startup
+    | Load
+    | Survey
+    | Doze
+    | Watch
+    | QueueCheck
+    | OutcomeCheck
+    | JobTurn
+    | Discard
+    | Interruption
+    | Delivery
+    | LeavePool
+    | HangUp
+)
 
 
 class Greeting(Struct):
@@ -378,9 +446,11 @@ class Phase(StrEnum):
 
 class State(Struct):
     kind_name: str
+    epoch: str = ""  # begins each id in the inbox, so that one from before a restart matches nothing
     policy: Policy = Policy()
     serial: int = 0
     active_at: float = 0.0  # when the backend last had work
+    looked_at: float = 0.0  # when an observer last used it
     next_tick: float | None = None
     refusal: str = ""  # why new turns are refused
     turns_completed: int = 0
@@ -404,6 +474,14 @@ class State(Struct):
 
     id_base: int = 0  # added to the ids of this backend's requests
     next_id_base: int = 0
+    approvals: dict[str, Approval] = {}  # by public id
+    settled_approvals: list[str] = []  # the latest, which a connection that lags can bring up again
+    approvals_seen: int = 0
+    watchers: dict[int, str] = {}  # clients, and the thread whose items each wants
+    recent: dict[str, Json] = {}  # how the latest threads looked as they left the books
+    backend_state: str = ""
+    limit_resets_at: float = 0.0  # by the wall clock
+
     cut_turns: list[CutTurn] = []
     cut_threads: list[str] = []  # those that clients still take for active
     cut_reason: str = ""

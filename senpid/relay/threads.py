@@ -13,6 +13,7 @@ TURN_START_SECONDS = 2.0  # from the reply to `turn/start` until its thread must
 DELIVERY_SECONDS = 5.0  # from the status `idle` until the turn's ending must have come
 LIVE_MEMBERS = ("environments", "canAcceptDirectInput", "daybreakProgramPropagationEnrolled")
 _UNLOAD_MARGIN_SECONDS = 5.0
+_SEEN = ("title", "tokens", "since", "ending")
 
 
 def note(context: Context, thread_id: str, *, loaded: bool = True) -> Thread:
@@ -22,6 +23,8 @@ def note(context: Context, thread_id: str, *, loaded: bool = True) -> Thread:
         state, status = (ThreadState.LIVE, IDLE) if loaded else (ThreadState.ASLEEP, NOT_LOADED)
         thread = Thread(thread_id, state, status, context.now, context.now, loaded)
         context.state.threads[thread_id] = thread
+        if seen := context.state.recent.pop(thread_id, None):
+            thread.title, thread.tokens, thread.since, thread.ending = (seen[key] for key in _SEEN)
         context.review(thread)
     return thread
 
@@ -29,6 +32,7 @@ def note(context: Context, thread_id: str, *, loaded: bool = True) -> Thread:
 def describe(state: State, thread: Thread, description: Json) -> None:
     """Learn from the backend's `Thread` object of a loaded thread."""
     thread.cwd = text(description, "cwd") or thread.cwd
+    thread.title = (text(description, "name") or text(description, "preview"))[:200] or thread.title
     thread.rollout = text(description, "path")
     thread.ephemeral = description.get("ephemeral") is True
     thread.live_members = {key: description[key] for key in LIVE_MEMBERS if description.get(key) is not None}
@@ -53,7 +57,7 @@ def review_family(context: Context, thread: Thread) -> None:
         context.review(member)
 
 
-def forget(context: Context, thread: Thread) -> None:
+def remove(context: Context, thread: Thread) -> None:
     state = context.state
     review_family(context, thread)
     for client_id in list(thread.subscribers):

@@ -6,6 +6,7 @@ state before. The relay is told when a backend listens and when it has gone, and
 
 import asyncio
 import logging
+import os
 import signal
 from contextlib import suppress
 from functools import partial
@@ -25,6 +26,7 @@ from senpid.relay.state import State as RelayState
 from senpid.supervisor.children import Children
 from senpid.supervisor.conditions import Conditions
 from senpid.supervisor.driver import Driver
+from senpid.supervisor.hook import Hook
 from senpid.supervisor.lifecycle import Action, Event, Lifecycle, State
 from senpid.supervisor.probe import probe
 from senpid.supervisor.process import BackendProcess, describe_exit
@@ -36,6 +38,10 @@ PROBE_PATIENCE = 1.5
 _TICK = 0.25
 _EXIT_NEWS_SECONDS = 0.25  # a socket closes a moment before its process can be reaped
 _SURVEY_SECONDS = 1.0
+
+
+def _new_epoch() -> str:
+    return "".join("abcdefghjkmnpqrstuvwxyz"[byte % 23] for byte in os.urandom(5))
 
 
 class Backend(Conditions):
@@ -53,7 +59,8 @@ class Backend(Conditions):
         self.instance, self.settings, self.token = instance, settings, token
         self.lifecycle = Lifecycle()
         self.children = Children()
-        self.relay = Relay(RelayState(settings.kind.name))
+        self.hook = Hook(instance.name, self.children)
+        self.relay = Relay(RelayState(settings.kind.name, _new_epoch()))
         self.driver = Driver(instance, self.relay, self._hear)
         self.process: BackendProcess | None = process
         self.program: str | None = None  # that of the latest backend
@@ -91,6 +98,7 @@ class Backend(Conditions):
             if self._job and self._job is not asyncio.current_task():
                 self._job.cancel()
             self._job = self._tasks.create_task(self._act(action))
+        self.driver.tell(events.BackendChanged(self.state))
         if self.state is State.STOPPING:
             self._cause = cause
             self.driver.tell(events.BackendLeaving())
@@ -160,6 +168,8 @@ class Backend(Conditions):
         match news:
             case actions.Changed():
                 self.changed()
+            case actions.Publish(event):
+                self.hook.tell(self.settings, event)
             case actions.BackendNeeded():
                 self.fire(Event.DEMAND)
             case actions.BackendLost():

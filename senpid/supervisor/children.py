@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +11,8 @@ from contextlib import suppress
 from senpid.instance import tree
 from senpid.instance.memory import children_of
 from senpid.supervisor.process import BackendProcess
+
+Helper = subprocess.Popen[bytes]
 
 
 class Children:
@@ -19,6 +22,7 @@ class Children:
         self._loop = asyncio.get_running_loop()
         self._exits: dict[BackendProcess, asyncio.Event] = {}
         self._on_exit: dict[BackendProcess, Callable[[], object]] = {}
+        self._helpers: dict[int, tuple[Helper, Callable[[Helper], object]]] = {}
         self._loop.add_signal_handler(signal.SIGCHLD, self._reap)
 
     def watch(self, process: BackendProcess, on_exit: Callable[[], object] = lambda: None) -> None:
@@ -31,6 +35,10 @@ class Children:
         self._loop.add_reader(process.output, read)
         self._loop.call_soon(self._reap)  # it may have exited before we listened
 
+    def watch_helper(self, helper: Helper, on_exit: Callable[[Helper], object]) -> None:
+        """A child that is no backend's, and so does not end with one."""
+        self._helpers[helper.pid] = (helper, on_exit)
+
     async def exits_within(self, process: BackendProcess, seconds: float) -> bool:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._exits[process].wait(), seconds)
@@ -42,7 +50,7 @@ class Children:
         await self.exits_within(process, 5)
         if sys.platform != "linux":
             await asyncio.to_thread(tree.sweep, process.mark, session=process.pid)
-        elif len(self._exits) > 1 or set(children_of(os.getpid())) - {process.guard_pid}:
+        elif len(self._exits) > 1 or set(children_of(os.getpid())) - {process.guard_pid, *self._helpers}:
             await asyncio.to_thread(self._kill_strays, process)
         self._reap()
         self._loop.remove_reader(process.output)
@@ -57,11 +65,22 @@ class Children:
             tree.sweep(process.mark, session=process.pid)
         else:
             own = psutil.Process()
-            tree.kill_all(lambda: [stray for stray in own.children(recursive=True) if stray.pid != process.guard_pid])
+            tree.kill_all(
+                lambda: [stray for stray in own.children(recursive=True) if not self._is_ours(stray.pid, process)]
+            )
+
+    def _is_ours(self, pid: int, process: BackendProcess) -> bool:
+        with suppress(OSError):
+            return pid == process.guard_pid or os.getsid(pid) in self._helpers
+        return False
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if child[0] in self._helpers:
+                    helper, on_exit = self._helpers.pop(child[0])
+                    helper.returncode = os.waitstatus_to_exitcode(child[1])
+                    self._loop.call_soon(on_exit, helper)
                 for process in self._exits:
                     process.reaped(child[0], os.waitstatus_to_exitcode(child[1]))
         for process, exited in list(self._exits.items()):

@@ -110,7 +110,10 @@ class Commands:
 
         await backend.survey()
         error, turn = "no running turn", None
-        if before := running():
+        if command.thread in backend.relay.waiting_jobs:
+            done = await backend.driver.order(partial(events.Interrupt, thread_id=command.thread))
+            error, turn = done.error, done.result.get("turn")
+        elif before := running():
             try:
                 async with asyncio.timeout(_ENDING_SECONDS):
                     done = await backend.driver.order(partial(events.Interrupt, thread_id=command.thread))

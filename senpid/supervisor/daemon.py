@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 SIGNAL_STOP_SECONDS = 60.0
 _REPAIR_SECONDS = 5.0
 _LEAVE_SECONDS = 0.5  # so that `sleep` and a client's quick return do not race with our exit
+_HOOK_SECONDS = 2.0
 _PRUNE_SECONDS = 24 * 3600.0
 
 
@@ -119,6 +120,7 @@ class _Daemon:
         backend.driver.tell(events.BackendFailed(str(backend.failure or "senpid is stopping")))
         await self._endpoints.listeners.close("senpid is stopping")
         backend.driver.close()
+        await backend.hook.close(_HOOK_SECONDS)
         await self._endpoints.control.close()
 
     def _begin(self, chore: Coroutine[Any, None, Any]) -> "asyncio.Task[Any]":
@@ -186,13 +188,15 @@ class _Daemon:
 
         def unneeded() -> bool:
             return (
-                self._resources.socket_activated and backend.state is State.SLEEPING and not backend.relay.has_clients
+                self._resources.socket_activated
+                and backend.state is State.SLEEPING
+                and not (backend.relay.has_clients or backend.relay.waiting_jobs)
             )
 
         while self._resources.socket_activated:
             await backend.until(unneeded)
             await asyncio.sleep(_LEAVE_SECONDS)
-            if unneeded() and not self._endpoints.has_visitors:
+            if unneeded() and not (self._endpoints.has_visitors or backend.hook.busy):
                 log.info("idle; leaving the sockets to systemd")
                 self._endpoints.listeners.stop_accepting()
                 self._shutdown.over.set()

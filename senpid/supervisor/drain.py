@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 _RECHECK_SECONDS = 1.0  # nothing announces the end of a background terminal
 _INTERRUPT_SECONDS = 5.0
+_LOOK_SECONDS = 5.0  # an observer that has woken the backend may have more to read
 _SETTLE_SECONDS = 5.0  # most requests in flight are over sooner
 
 
@@ -24,7 +25,8 @@ async def sleep_when_idle(backend: Backend) -> None:
     relay = backend.relay
     while True:
         await backend.until(lambda: backend.state is State.RUNNING)
-        remaining = relay.active_at + backend.settings.idle_timeout - backend.now()
+        timeout = backend.settings.idle_timeout
+        remaining = max(relay.active_at + timeout, relay.looked_at + min(timeout, _LOOK_SECONDS)) - backend.now()
         if remaining > 0:
             await backend.until_changed(lambda: (backend.state, backend.settings.idle_timeout), remaining)
         elif relay.only_polls_in_flight(backend.now()):

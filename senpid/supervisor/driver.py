@@ -7,6 +7,7 @@ so actions always happen in the order in which the relay gave them.
 import asyncio
 import itertools
 import logging
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 class Driver:
-    """`on_news` gets the actions that are about the backend's process, and `Changed`."""
+    """`on_news` gets the actions that are about the backend's process, `Publish` and `Changed`."""
 
     def __init__(self, instance: Instance, relay: Relay, on_news: Callable[[Action], object]) -> None:
         self.relay = relay
@@ -56,7 +57,7 @@ class Driver:
             return
         try:
             while queue:
-                for action in self.relay.handle(queue[0], self._loop.time()):
+                for action in self.relay.handle(queue[0], self._loop.time(), time.time()):
                     if type(action) is not Send:
                         self._carry_out(action)
                     elif link := self._links.get(action.link):

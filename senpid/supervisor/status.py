@@ -39,6 +39,7 @@ def status_of(backend: Backend, resources: Resources, *, stopping: bool, reload_
         "thread_idle_timeout": format_duration(settings.thread_idle_timeout),
         "stopping": stopping,
         "reload_pending": reload_pending,
+        "notify_error": backend.hook.error,
         "socket_activated": resources.socket_activated,
         "backend": {
             "kind": settings.kind.name,

@@ -268,7 +268,11 @@ class ModelCodex:
         settings = {"sandboxPolicy": {"type": thread.sandbox}}
         self.tell(thread.subscribers, "thread/settings/updated", threadId=thread.id, threadSettings=settings)
 
-    def turn_start(self, end, threadId, tag, sandboxPolicy=None):
+    def turn_start(self, end, threadId, tag=None, sandboxPolicy=None, input=()):
+        if tag is None:  # the relay's own
+            tag = f"again-{next(self.world.numbers)}"
+            self.world.own_turns.append((threadId, input[0]["text"]))
+            self.world.limits[tag] = self.world.limits[threadId]
         self.world.executed[tag] += 1
         thread = self.live(threadId)
         if thread.turn or thread.next_input:
@@ -314,7 +318,7 @@ class ModelCodex:
 
     def send_question(self, thread, audience):
         for end in audience:
-            params = {"threadId": thread.id, "about": thread.about}
+            params = {"threadId": thread.id, "turnId": thread.turn["id"], "about": thread.about}
             end.send({"id": thread.question, "method": APPROVAL, "params": params})
 
     def answered(self, answer):
@@ -328,11 +332,11 @@ class ModelCodex:
             self.tell(thread.subscribers, "serverRequest/resolved", threadId=thread.id, requestId=thread.question)
             thread.question = None
 
-    def finish_turn(self, thread, status="completed"):
+    def finish_turn(self, thread, status="completed", error=None):
         self.resolve(thread)
         turn, thread.turn, thread.released_at = thread.turn, None, self.world.time
         item = {"id": "item", "text": f"so far {turn['id'].removeprefix('turn-')}, so good"}
-        turn |= {"status": status, "items": [item]}
+        turn |= {"status": status, "items": [item], "error": error}
         self.tell(thread.subscribers, "item/completed", threadId=thread.id, turnId=turn["id"], item=item)
         self.set_status(thread, "idle")
         self.tell(thread.subscribers, "turn/completed", threadId=thread.id, turn=turn)

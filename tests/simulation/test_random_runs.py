@@ -4,6 +4,7 @@
 """
 
 import collections
+import json
 import random
 import sys
 
@@ -40,6 +41,8 @@ MOVES = {
     "unsubscribe": 0.4,
     "poll": 1,
     "read": 1,
+    "job": 2,
+    "respond": 1,
 }
 
 
@@ -49,6 +52,9 @@ class Run:
         self.world = World(
             thread_idle_seconds=dice.choice([None, 20.0, 20.0]), direct_connections=dice.choice([1, 2, 8])
         )
+        self.watcher = SimulatedClient(self.world, senpid={"observer": True})
+        self.watcher.call("senpid/watch")
+        self.world.settle()
         self.clients = [self.new_client() for _ in range(4)]
         self.queued = {}  # by tag: the client and its request
 
@@ -159,6 +165,14 @@ class Run:
         for thread in self.pick(client.threads):
             client.start_turn(thread, narrow=self.dice.random() < 0.15, lost=self.dice.random() < 0.02)
 
+    def client_job(self, client):
+        for thread in self.pick(client.threads):
+            client.start_turn(thread, senpid={"job": True})
+
+    def client_respond(self, client):
+        for approval in self.pick(list(self.world.relay._state.approvals.values())):
+            client.call("senpid/respond", id=approval.id, result={"about": json.loads(approval.params)["about"]})
+
     def client_queue(self, client):
         for thread in self.pick(client.threads):
             if self.world.limits[thread][1] and not self.world.disk[thread].stubborn:
@@ -189,6 +203,19 @@ class Run:
         for thread in self.pick(client.threads):
             client.call("thread/read", threadId=thread)
 
+    def check_watcher(self):
+        world, watcher = self.world, self.watcher
+        asking = watcher.call("senpid/overview")
+        world.settle()
+        overview = watcher.reply(asking)["result"]
+        shown = {thread["id"]: thread["state"] for thread in watcher.events("senpid/thread")}
+        assert {*shown.values(), *(thread["state"] for thread in overview["threads"])} <= {"idle", "failed"}
+        assert not overview["approvals"]
+        told = collections.Counter(event.get("turn") or event["id"] for event in world.published)
+        assert set(told.values()) <= {1}, "nothing is published twice"
+        jobs = sum("senpid" in params for client in world.clients for _, params in client.requests.values())
+        assert len(world.own_turns) <= jobs
+
     def wind_down(self):
         world = self.world
         for _ in range(100):
@@ -206,6 +233,7 @@ class Run:
         if not world.crashes:
             added = {tag for tag, (client, request) in self.queued.items() if "result" in (client.reply(request) or {})}
             assert added <= world.began.keys(), "queued input is answered"
+        self.check_watcher()
         world.sleep_if_quiet()
         world.wait(1)
         assert world.backend is None, f"with no work left, it may sleep: {world.relay.awake_because(world.time)}"
@@ -221,6 +249,7 @@ def play(seeds):
             failure.add_note(f"seed {seed}")
             raise
         totals += run.world.requests
+        totals["own turns"] += len(run.world.own_turns)
         totals["turns"] += len(run.world.began)
         totals["refusals"] += any("other rights" in line for line in run.world.log)
     return totals
@@ -230,7 +259,9 @@ def play(seeds):
 def test_the_invariants_hold(seeds):
     totals = play(seeds)
     assert totals["turns"] > 5 * len(seeds)
-    assert all(totals[kind] for kind in ("refusals", "thread/fork", "thread/delete", "thread/settings/update"))
+    assert all(
+        totals[kind] for kind in ("refusals", "own turns", "thread/fork", "thread/delete", "thread/settings/update")
+    )
 
 
 if __name__ == "__main__":

@@ -304,7 +304,7 @@ def test_a_resume_sent_straight_after_initialize_gets_the_threads_rights():
 
 def test_what_the_relay_remembers_stays_bounded():
     world, sizes = World(thread_idle_seconds=5.0), []
-    for _ in range(400):
+    for _ in range(800):
         client = SimulatedClient(world)
         client.start_turn(client.start_thread())
         finish_turns(world)
@@ -313,7 +313,7 @@ def test_what_the_relay_remembers_stays_bounded():
         world.sleep_if_quiet()
         world.settle()
         sizes.append(len(world.relay.snapshot()))
-    assert max(sizes[200:]) < 1.05 * max(sizes[:200])
+    assert max(sizes[600:]) < 1.02 * max(sizes[:600])
 
 
 JSON = st.recursive(

@@ -14,6 +14,8 @@ from senpid.relay.relay import Relay
 from senpid.relay.state import Peer, Phase, Policy, State
 from tests.simulation.codex import RANK, ModelCodex
 
+WALL = 1_800_000_000.0
+
 
 class End:
     """One end of a connection. None in an inbox is the close."""
@@ -44,13 +46,14 @@ class End:
 
 
 class World:
-    def __init__(self, **policy):
+    def __init__(self, epoch="e", **policy):
         self.time = 0.0
         self.disk, self.records, self.loaded_by = {}, {}, {}
         self.limits = {}  # by thread or turn: the widest sandbox, and whether it may have an environment
         self.began = {}  # by turn: its thread, the clients that were subscribed, and the backend
-        self.clients, self.log = [], []
+        self.clients, self.log, self.published = [], [], []
         self.config = {"sandbox_mode": "danger-full-access"}
+        self.own_turns = []
         self.canned = {}  # results to give to these request ids, whatever they ask
         self.poisoned = set()  # threads whose load crashes the backend
         self.executed, self.requests = collections.Counter(), collections.Counter()
@@ -58,7 +61,7 @@ class World:
         self.crashes = 0
         self.backend = None
         self.wanted = True
-        self.relay = Relay(State("codex", Policy(**policy)))
+        self.relay = Relay(State("codex", epoch, Policy(**policy)))
         self._links, self._orders, self._events = {}, {}, collections.deque()
         self._disk = End()
         self._disk.on_frame = lambda job: job()
@@ -83,7 +86,7 @@ class World:
         self._events.append(event)
         if len(self._events) == 1:
             while self._events:
-                for action in self.relay.handle(self._events[0], self.time):
+                for action in self.relay.handle(self._events[0], self.time, WALL + self.time):
                     self._carry_out(action)
                 self._events.popleft()
 
@@ -106,6 +109,8 @@ class World:
                 self.tell(events.Inspected(client))
             case actions.Done(number):
                 self._orders.pop(number)(action)
+            case actions.Publish(event):
+                self.published.append(event)
             case actions.Log(problem):
                 self.log.append(problem)
             case actions.BackendNeeded():

@@ -1,6 +1,7 @@
 """Codex's own habits, and those of its clients."""
 
-from msgspec.structs import replace
+import re
+from contextlib import suppress
 
 from senpid.protocol.envelope import Json
 from senpid.relay import connections
@@ -66,5 +67,20 @@ def restates_config(client: Client) -> bool:
 def with_restated_defaults(rights: Rights, params: Json, config: Json) -> Rights:
     """The terminal UI states the config's own defaults, which is no choice of the person's."""
     same = {SANDBOX: "sandbox_mode", APPROVAL: "approval_policy"}
-    restated = [name for name, key in same.items() if text(params, name) and params[name] == config.get(key)]
-    return replace(rights, defaults=tuple(dict.fromkeys([*rights.defaults, *restated])))
+    for name, key in same.items():
+        if text(params, name) and params[name] == config.get(key):
+            rights = rights.following_default(name)
+    return rights
+
+
+def reset_time_in(message: str, now: float) -> float | None:
+    """Where the provider sends no figures, only the error's text has the time: local, and to the minute."""
+    found = re.search(r"try again at (?:(\w{3} \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)", message, re.IGNORECASE)
+    if found is None:
+        return None
+    from datetime import datetime
+
+    day = f"{found[1]} {found[2]}" if found[1] else datetime.fromtimestamp(now).strftime("%b %d %Y")
+    with suppress(ValueError):
+        return datetime.strptime(f"{day} {found[3]}", "%b %d %Y %I:%M %p").timestamp() + 60
+    return None
