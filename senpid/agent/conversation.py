@@ -1,30 +1,36 @@
 """One thread's turns: the model speaks, its tools run, and so on until it has no more to do."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+import contextlib
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from senpid.agent import compaction, process, prompt
+from senpid.agent import compaction, prompt
 from senpid.agent.diff import TurnDiff
 from senpid.agent.guidance import Skill
 from senpid.agent.history import AssistantEntry, Entry, ToolCall, ToolEntry, UserEntry, missing_results
 from senpid.agent.host import Host, TurnCancelled, TurnFailure
 from senpid.agent.items import ContextCompaction, Input
-from senpid.agent.mcp.server import McpServer
 from senpid.agent.model.api import Json, Request
 from senpid.agent.model.key import read_key
 from senpid.agent.model.reply import Reply
 from senpid.agent.model.transcript import Transcript
-from senpid.agent.runtime import Agent
+from senpid.agent.plan import PlanSplitter
+from senpid.agent.repetition import Repetition
+from senpid.agent.session import Session
 from senpid.agent.settings import ThreadSettings
-from senpid.agent.tools.base import ThreadMemory, Tool, ToolContext
+from senpid.agent.tools.background import BACKGROUND
+from senpid.agent.tools.base import Tool, ToolContext, run_call
 from senpid.agent.tools.files import DELETE_FILE, EDIT_FILE, READ_FILE, WRITE_FILE
 from senpid.agent.tools.goal import UPDATE_GOAL
+from senpid.agent.tools.image import VIEW_IMAGE
 from senpid.agent.tools.mcp import mcp_tools
 from senpid.agent.tools.shell import SHELL
 from senpid.agent.user_input import entries_for
 
-_BUILT_IN: tuple[Tool[Any], ...] = (SHELL, READ_FILE, EDIT_FILE, WRITE_FILE, DELETE_FILE)
+_BUILT_IN: tuple[Tool[Any], ...] = (SHELL, BACKGROUND, READ_FILE, EDIT_FILE, WRITE_FILE, DELETE_FILE, VIEW_IMAGE)
 _KEPT_MESSAGE_CHARS = 8000  # of the user's own words, beside a summary
 
 
@@ -33,55 +39,104 @@ class _AnswerCut(Exception):
 
 
 class Conversation:
-    """Runs one turn or compaction at a time. `settings` may be replaced at any moment."""
+    """The built-in `Engine`. Its history stays valid for the model APIs, however a turn ends."""
 
-    def __init__(self, agent: Agent, settings: ThreadSettings, history: Iterable[Entry] = ()) -> None:
-        self.settings = settings
-        self._agent = agent
+    def __init__(self, session: Session, history: Iterable[Entry] = ()) -> None:
+        self._session = session
+        self._agent = session.agent
         self._transcript = Transcript(history)
-        self._memory = ThreadMemory()
         self._answering: asyncio.Timeout | None = None
+        self._waiting: list[Entry] | None = None  # context that came during a turn; None between turns
+
+    @property
+    def settings(self) -> ThreadSettings:
+        return self._session.settings
 
     async def run_turn(self, host: Host, inputs: Sequence[Input], output_schema: Json | None = None) -> None:
-        """Work until the model is done. With no inputs, it goes on with the thread's goal.
-
-        Raises TurnFailure or TurnCancelled. Cancel the task to interrupt. History stays valid in every case.
-        """
-        self._repair(host)
-        skills = self._agent.skills(self.settings.cwd).skills if self.settings.skills else []
-        self._append(host, self._message(host, inputs, skills) if inputs else [prompt.CONTINUE])
-        diff = TurnDiff()
-        try:
-            self._agent.model_name(self.settings)
-            await self._wait_for_mcp(host)
-            while True:
-                tools = self._tools(host)
-                calls = await self._step(host, self._request(host, tools, skills, output_schema))
-                for call in calls:
-                    context = ToolContext(self._agent, self.settings, host, self._memory, diff)
-                    self._append(host, [ToolEntry(call.id, await _run_tool(tools, call, context))])
-                steering = host.take_steering()
-                for message in steering:
-                    self._append(host, self._message(host, message, skills))
-                if not calls and not steering:
-                    return
-        except (asyncio.CancelledError, TurnCancelled):
-            self._append(host, [*missing_results(self._transcript.entries), prompt.INTERRUPTED])
-            raise
+        with self._working(host):
+            skills = self._skills()
+            self._append(host, self._message(host, inputs, skills) if inputs else [prompt.CONTINUE])
+            diff, repetition = TurnDiff(), Repetition()
+            try:
+                self._agent.model_name(self.settings)
+                await self._wait_for_mcp(host)
+                while True:
+                    self._take_waiting(host)
+                    tools = self._tools(host)
+                    calls = await self._step(host, self._request(host, tools, skills, output_schema))
+                    await self._run_calls(host, tools, calls, diff, repetition)
+                    steering = host.take_steering()
+                    for message in steering:
+                        self._append(host, self._message(host, message, skills))
+                    if steering:
+                        repetition = Repetition()
+                    elif not calls:
+                        return
+                    repetition.end_reply()
+            except (asyncio.CancelledError, TurnCancelled):
+                self._append(host, [*missing_results(self._transcript.entries), prompt.INTERRUPTED])
+                raise
 
     def cut_answer(self) -> None:
-        """Stop the answer that the model is giving, if it is, so that steering reaches it at once."""
         if self._answering and not self._answering.expired():
             self._answering.reschedule(0)
 
     async def compact(self, host: Host) -> None:
-        self._repair(host)
-        await self._compact(host, len(self._transcript.entries))
+        with self._working(host):
+            await self._compact(host, len(self._transcript.entries))
+
+    def add_context(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        if self._waiting is not None:  # nothing may come between a call and its result
+            self._waiting += entries
+            return ()
+        added = [*missing_results(self._transcript.entries), *entries]
+        self._transcript.entries += added
+        return added
 
     async def close(self) -> None:
-        """End what this thread's commands left running."""
-        if self._memory.may_have_processes:
-            await process.kill_marked(self._memory.mark)
+        """Every process that it uses belongs to the session."""
+
+    @contextlib.contextmanager
+    def _working(self, host: Host) -> Iterator[None]:
+        self._repair(host)
+        self._waiting = []
+        try:
+            yield
+        finally:
+            self._take_waiting(host)
+            self._waiting = None
+
+    def _take_waiting(self, host: Host) -> None:
+        if self._waiting:
+            self._append(host, [*missing_results(self._transcript.entries), *self._waiting])
+            self._waiting = []
+
+    async def _run_calls(
+        self, host: Host, tools: dict[str, Tool[Any]], calls: Sequence[ToolCall], diff: TurnDiff, repetition: Repetition
+    ) -> None:
+        visited, attachments = [], []
+        for call in calls:
+            context, started = ToolContext(self._session, host, diff), time.monotonic()
+            result = await run_call(tools, call, context)
+            result += repetition.advice(call, result, time.monotonic() - started)
+            self._append(host, [ToolEntry(call.id, result)])
+            visited += context.visited
+            attachments += context.attachments
+        if entries := [*self._new_instructions(host, visited), *attachments]:
+            self._append(host, entries)
+
+    def _new_instructions(self, host: Host, visited: Sequence[Path]) -> Iterator[Entry]:
+        """Each subfolder's AGENTS.md, unless the model still has it as it is now."""
+        for file in self._agent.guidance.instructions_towards(visited, self.settings.cwd):
+            self._session.warn_once(host, file.problem)
+            note = prompt.subfolder_instructions(file)
+            if file.text and note not in self._transcript.entries:
+                yield note
+
+    def _skills(self) -> list[Skill]:
+        settings = self.settings
+        found = self._agent.guidance.skills(settings.cwd).skills if settings.skills else []
+        return [skill for skill in found if not skill.is_among(settings.disabled_skills)]
 
     async def _step(self, host: Host, request: Request) -> Sequence[ToolCall]:
         """One answer of the model, with room made for it if need be."""
@@ -98,7 +153,7 @@ class Conversation:
             raise
 
     async def _answer(self, host: Host, request: Request) -> Sequence[ToolCall]:
-        reply = Reply(host)
+        reply = Reply(PlanSplitter(host) if self.settings.planning else host)
         try:
             await self._ask(host, request, self._transcript, reply, steerable=True)
         except BaseException as error:
@@ -174,7 +229,7 @@ class Conversation:
         settings = self.settings
         files = self._agent.guidance.instructions(settings.cwd)
         for file in files:
-            self._memory.warn_once(host, file.problem)
+            self._session.warn_once(host, file.problem)
         instructions = prompt.workspace_instructions(settings, self._agent.permissions.rules, files, skills)
         if goal := host.active_goal():
             instructions += prompt.goal_instructions(goal)
@@ -188,24 +243,18 @@ class Conversation:
         )
 
     def _tools(self, host: Host) -> dict[str, Tool[Any]]:
-        tools = [*_BUILT_IN, *mcp_tools(self._mcp_servers()), *([UPDATE_GOAL] if host.active_goal() else [])]
+        tools = [*_BUILT_IN, *mcp_tools(self._session.mcp_servers), *([UPDATE_GOAL] if host.active_goal() else [])]
         return {tool.spec.name: tool for tool in tools if tool.spec.name not in self.settings.disabled_tools}
 
-    def _mcp_servers(self) -> list[McpServer]:
-        off = self.settings.disabled_mcp_servers
-        return [server for server in self._agent.mcp_servers if server.config.enabled and server.name not in off]
-
     async def _wait_for_mcp(self, host: Host) -> None:
-        servers = self._mcp_servers()
-        for server in servers:
-            server.start()
-        for server in servers:
+        self._session.start_mcp_servers()
+        for server in self._session.mcp_servers:
             await server.ready()
             if server.state != "connected":
                 problem = f"MCP server {server.name} is not available: {server.error or 'it is still starting'}"
                 if server.config.required:
                     raise TurnFailure("other", problem, f"check [mcp_servers.{server.name}] and `senpid logs`")
-                self._memory.warn_once(host, problem)
+                self._session.warn_once(host, problem)
 
     def _message(self, host: Host, inputs: Sequence[Input], skills: Sequence[Skill]) -> list[Entry]:
         return entries_for(inputs, self.settings.cwd, skills, self._agent.guidance, host)
@@ -221,9 +270,3 @@ class Conversation:
     def _replace(self, host: Host, entries: Sequence[Entry]) -> None:
         host.history_replaced(entries)
         self._transcript = Transcript(entries)
-
-
-async def _run_tool(tools: dict[str, Tool[Any]], call: ToolCall, context: ToolContext) -> str:
-    if tool := tools.get(call.name):
-        return await tool.call(context, call.arguments)
-    return f"Error: there is no tool {call.name!r}. The tools are: {', '.join(tools) or 'none'}."

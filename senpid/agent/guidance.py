@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -19,7 +20,9 @@ from senpid.errors import describe
 
 MAX_INSTRUCTION_CHARS = 32 * 1024  # of each AGENTS.md
 _MAX_DESCRIPTION_CHARS = 1024
-_INSTRUCTION_NAMES = ("AGENTS.override.md", "AGENTS.md")
+# In each folder, the first of these counts.
+_INSTRUCTION_NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
+_SKILL_FOLDERS = (".agents/skills", ".codex/skills", ".claude/skills")
 _MAX_SKILL_DEPTH = 3
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.{0,16384}?)\n---[ \t]*(\n|$)", re.S)
 
@@ -31,6 +34,9 @@ class Skill(Struct, frozen=True):
     description: str
     path: str
     scope: Scope
+
+    def is_among(self, names_and_paths: Sequence[str]) -> bool:
+        return self.name in names_and_paths or self.path in names_and_paths
 
 
 class SkillError(Struct, frozen=True):
@@ -60,14 +66,25 @@ class Guidance:
     """Looks at the disk each time, but reads a file again only when it has changed."""
 
     def __init__(self, secrets: Secrets) -> None:
+        self.extra_skill_folders: Sequence[str] = ()
         self._secrets = secrets
         self._instructions = functools.lru_cache(256)(self._read_instructions)
         self._skill = functools.lru_cache(4096)(self._read_skill)
 
     def instructions(self, cwd: str) -> list[Instructions]:
         """The user's own, then the project's from its root down to `cwd`."""
+        users = self._in_folders(map(str, self._secrets.user_folders()), cwd)[:1]
+        return list(dict.fromkeys([*users, *self._in_folders(_project_folders(cwd), cwd)]))
+
+    def instructions_towards(self, paths: Iterable[Path], cwd: str) -> list[Instructions]:
+        """Those of the subfolders of `cwd` that hold these files or folders, outermost first."""
+        inside = {Path(os.path.normpath(path)) for path in paths if len(str(path)) <= files.MAX_PATH_CHARS}
+        folders = {folder for path in inside for folder in (path, *path.parents) if Path(cwd) in folder.parents}
+        return self._in_folders(map(str, sorted(folders)), cwd)
+
+    def _in_folders(self, folders: Iterable[str], cwd: str) -> list[Instructions]:
         found = []
-        for folder in dict.fromkeys([str(self._secrets.config_folder), *_project_folders(cwd)]):
+        for folder in folders:
             for path in (f"{folder}/{name}" for name in _INSTRUCTION_NAMES):
                 if version := _version(path):
                     found.append(self._instructions(path, cwd, version))
@@ -76,8 +93,10 @@ class Guidance:
 
     def skills(self, cwd: str) -> SkillCatalog:
         """Of two skills with one name, the one nearer to `cwd` wins."""
-        roots: dict[str, Scope] = {f"{folder}/.agents/skills": "repo" for folder in reversed(_project_folders(cwd))}
-        roots |= {f"{self._secrets.config_folder}/skills": "user", os.path.expanduser("~/.agents/skills"): "user"}
+        project = [f"{folder}/{name}" for folder in reversed(_project_folders(cwd)) for name in _SKILL_FOLDERS]
+        users = [f"{self._secrets.config_folder}/skills", *(os.path.expanduser(f"~/{name}") for name in _SKILL_FOLDERS)]
+        roots: dict[str, Scope] = dict.fromkeys(project, "repo")
+        roots |= dict.fromkeys([*users, *self.extra_skill_folders], "user")
         skills: dict[str, Skill] = {}
         errors = []
         for root, scope in roots.items():
@@ -93,7 +112,7 @@ class Guidance:
         """A project's file may be a link to the key, so these are read under the sandbox's rules too."""
         target = real(path)
         access = Access(ThreadSettings(cwd=cwd, sandbox=ReadOnly()), self._secrets)
-        users_own = target.parent == real(self._secrets.config_folder) and target.name in _INSTRUCTION_NAMES
+        users_own = target.name in _INSTRUCTION_NAMES and target.parent in map(real, self._secrets.user_folders())
         if access.tool_right(target) is Right.NONE and not users_own:
             raise PermissionError("it leads to a file that the sandbox hides")
         return edits.plain(files.load(target).data.decode())
@@ -137,7 +156,7 @@ def _project_folders(cwd: str) -> list[str]:
 def _version(path: str) -> tuple[int, ...] | None:
     try:
         status = os.stat(path)
-    except OSError:
+    except (OSError, ValueError):
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 

@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from senpid.agent.history import Entry
-from senpid.agent.items import AgentMessage, CommandExecution, FileChange, Input, Item, McpToolCall, Reasoning
+from senpid.agent.items import AgentMessage, CommandExecution, FileChange, Input, Item, McpToolCall, Plan, Reasoning
 from senpid.errors import SenpidError
 
 Decision = Literal["accept", "acceptForSession", "decline", "cancel"]
@@ -46,8 +46,8 @@ class TokenUsage(Struct, frozen=True, rename="camel"):
     reasoning_output_tokens: int = 0
 
 
-class Host(Protocol):
-    """One turn's audience. The plain methods run on the event loop and must be quick.
+class Listener(Protocol):
+    """Is shown what the model says. These methods run on the event loop and must be quick.
 
     Every started item is completed, however the turn ends. An item is the same object each
     time and is filled in just before `item_completed`, so encode it during the call.
@@ -57,10 +57,20 @@ class Host(Protocol):
 
     def item_completed(self, item: Item) -> None: ...
 
-    def message_delta(self, item: AgentMessage, text: str) -> None: ...
+    def message_delta(self, item: AgentMessage | Plan, text: str) -> None: ...
 
     def reasoning_delta(self, item: Reasoning, part: Literal["summary", "content"], index: int, text: str) -> None:
         """More text for `item.summary[index]` or `item.content[index]`."""
+
+
+class Host(Listener, Protocol):
+    """One turn's audience. The plain methods run on the event loop and must be quick."""
+
+    def item_backgrounded(self, item: CommandExecution) -> None:
+        """This item goes on. Its output and its completion may come after the turn has ended."""
+
+    def input_typed(self, item: CommandExecution, text: str) -> None:
+        """The model typed into a background command, which may be an earlier turn's."""
 
     def output_delta(self, item: CommandExecution, text: str) -> None: ...
 
@@ -83,7 +93,7 @@ class Host(Protocol):
         """An estimate of what the model's input comes to now."""
 
     def answer_cut(self) -> None:
-        """`Conversation.cut_answer` has taken effect. The item that was streaming is completed next."""
+        """`Engine.cut_answer` has taken effect. The item that was streaming is completed next."""
 
     def take_steering(self) -> Sequence[Sequence[Input]]:
         """Hand over the messages that came in since the last call.

@@ -45,6 +45,10 @@ class AgentMessage(_Item, tag="agentMessage"):
     text: str = ""
 
 
+class Plan(_Item, tag="plan"):
+    text: str = ""
+
+
 class Reasoning(_Item, tag="reasoning"):
     summary: list[str] = []
     content: list[str] = []
@@ -68,6 +72,12 @@ class CommandExecution(_Item, tag="commandExecution"):
     aggregated_output: str | None = None
     exit_code: int | None = None
     duration_ms: int | None = None
+    process_id: str | None = None  # by which a client names it, should it go on in the background
+    source: Literal["agent", "unifiedExecStartup", "userShell"] = "agent"
+
+
+class ImageView(_Item, tag="imageView"):
+    path: str
 
 
 class ChangeKind(Struct):
@@ -110,4 +120,23 @@ class ContextCompaction(_Item, tag="contextCompaction"):
     pass
 
 
-Item = AgentMessage | Reasoning | CommandExecution | FileChange | McpToolCall | ContextCompaction
+class EnteredReviewMode(_Item, tag="enteredReviewMode"):
+    review: str
+
+
+class ExitedReviewMode(_Item, tag="exitedReviewMode"):
+    review: str
+
+
+Item = (
+    AgentMessage
+    | Plan
+    | Reasoning
+    | CommandExecution
+    | FileChange
+    | McpToolCall
+    | ImageView
+    | ContextCompaction
+    | EnteredReviewMode
+    | ExitedReviewMode
+)

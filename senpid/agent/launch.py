@@ -15,3 +15,6 @@ class Launch(Struct):
     cwd: str
     env: dict[str, str]
     descriptors: tuple[int, ...] = ()
+    terminal: bool = False  # its output goes to a new pseudo-terminal
+    may_linger: bool = False  # what it leaves running counts as part of it
+    reports_exit: bool = False  # if it lingers, it writes its exit code to descriptor 0

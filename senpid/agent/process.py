@@ -1,97 +1,204 @@
-"""Running one command, with its output in bounded memory, and ending all that it started."""
+"""Running one command, and ending all that it started.
+
+A command has two ends. It *returns* when its own process exits, and it has *ended* when nothing that
+it started is left. Usually they come together. After `server &` they do not, and the command lingers.
+
+A sandbox on Linux stays open while anything runs in it, and reports the exit code on a pipe. Anywhere
+else, a command lingers for as long as its process group has a member.
+"""
 
 import asyncio
-import codecs
 import contextlib
 import os
 import signal
+import sys
+import termios
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from senpid.agent.launch import MARK_VARIABLE, Launch
 from senpid.instance import tree
 
-KEPT_BYTES = 1024 * 1024
+if TYPE_CHECKING:
+    import psutil
+
+TIMED_OUT = 124  # as timeout(1) reports it
+SETTLE_SECONDS = 0.2  # the tail of a pipeline may outlive its shell by a moment
+POLL_SECONDS = 0.5
 
 _READ_BYTES = 256 * 1024
 _LAST_READS = 8  # enough to empty a pipe, but a background writer cannot keep us here
+_TERMINAL_SIZE = (40, 120)
+# Runs inside the sandbox. It makes the output the controlling terminal, so that Ctrl-C and prompts work.
+_TAKE_TERMINAL = (
+    "import os, signal, sys; signal.signal(signal.SIGPIPE, signal.SIG_DFL); "
+    "os.login_tty(1); os.execv(sys.argv[1], sys.argv[1:])"
+)
+
+Sink = Callable[[bytes], None]
 
 
-class Output:
-    """Keeps the start and the end of a stream, and shows the first `KEPT_BYTES` as they come."""
+class _Reader:
+    """Passes on what arrives on a descriptor, which it owns."""
 
-    def __init__(self, show: Callable[[str], None] | None = None) -> None:
-        self._show = show
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._head = bytearray()
-        self._tail = bytearray()
-        self._size = 0
+    def __init__(self, descriptor: int, sink: Sink) -> None:
+        self.descriptor, self._sink = descriptor, sink
+        os.set_blocking(descriptor, False)
+        asyncio.get_running_loop().add_reader(descriptor, self._read)
 
-    def add(self, data: bytes) -> None:
-        if self._show and self._size < KEPT_BYTES and (text := self._decoder.decode(data[: KEPT_BYTES - self._size])):
-            self._show(text)
-        self._size += len(data)
-        room = KEPT_BYTES // 2 - len(self._head)
-        self._head += data[:room]
-        self._tail += data[room:]
-        del self._tail[: -KEPT_BYTES // 2]
+    def _read(self) -> bool:
+        try:
+            data = os.read(self.descriptor, _READ_BYTES)
+        except BlockingIOError:
+            return False
+        except OSError:  # how a terminal says that it was closed
+            data = b""
+        if data:
+            self._sink(data)
+        else:
+            asyncio.get_running_loop().remove_reader(self.descriptor)
+        return bool(data)
 
-    def text(self, limit: int = KEPT_BYTES) -> str:
-        kept = self._head + self._tail
-        if self._size > limit:
-            half = limit // 2
-            kept[half:-half] = b"\n[... %d bytes omitted ...]\n" % (self._size - 2 * half)
-        return kept.decode(errors="replace")
+    def drain(self) -> None:
+        for _ in range(_LAST_READS):
+            if not self._read():
+                break
+
+    def close(self) -> None:
+        self.drain()
+        asyncio.get_running_loop().remove_reader(self.descriptor)
+        os.close(self.descriptor)
 
 
-async def run(launch: Launch, output: Output, timeout: float) -> int | None:
-    """The exit code as a shell reports it, or None after a timeout. stderr is merged into stdout."""
-    loop = asyncio.get_running_loop()
-    with contextlib.ExitStack() as ours:
+class Process:
+    """`returned` and `ended` hold the exit code as a shell reports it. Never await them without a shield."""
+
+    def __init__(self, launch: Launch) -> None:
+        loop = asyncio.get_running_loop()
+        self.returned: asyncio.Future[int] = loop.create_future()
+        self.ended: asyncio.Future[int] = loop.create_future()
+        self.has_terminal = launch.terminal
+        self._launch = launch
+        self._readers: list[_Reader] = []
+
+    @classmethod
+    async def start(cls, launch: Launch, output: Sink, errors: Sink | None = None) -> "Process":
+        """Without `errors`, stderr is merged into `output`."""
+        process = cls(launch)
+        try:
+            await process._start(output, errors)
+        except BaseException:
+            process._close_readers()
+            raise
+        return process
+
+    async def _start(self, output: Sink, errors: Sink | None) -> None:
+        launch = self._launch
         with contextlib.ExitStack() as theirs:
             for descriptor in launch.descriptors:
                 theirs.callback(os.close, descriptor)
-            reader, writer = os.pipe()
-            ours.callback(os.close, reader)
-            theirs.callback(os.close, writer)
+
+            def connect(sink: Sink, terminal: bool = False) -> int:
+                reader, writer = os.openpty() if terminal else os.pipe()
+                theirs.callback(os.close, writer)
+                self._readers.append(_Reader(reader, sink))
+                if terminal:
+                    termios.tcsetwinsize(writer, _TERMINAL_SIZE)
+                return writer
+
+            stdout = connect(output, launch.terminal)
             child = await asyncio.create_subprocess_exec(
                 *launch.argv,
                 cwd=launch.cwd,
                 env=launch.env,
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=writer,
-                stderr=writer,
+                stdin=connect(self._hear_exit_code) if launch.reports_exit else asyncio.subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=connect(errors) if errors else stdout,
                 pass_fds=launch.descriptors,
                 start_new_session=True,
             )
+        self.pid = child.pid
+        self._watching = asyncio.create_task(self._watch(child))
 
-        def read() -> bool:
-            try:
-                data = os.read(reader, _READ_BYTES)
-            except BlockingIOError:
-                return False
-            if data:
-                output.add(data)
-            else:
-                loop.remove_reader(reader)
-            return bool(data)
-
-        os.set_blocking(reader, False)
-        loop.add_reader(reader, read)
-        ours.callback(loop.remove_reader, reader)
+    def write(self, data: bytes) -> int:
+        """Type on its terminal. Returns how many bytes there was room for."""
         try:
-            async with asyncio.timeout(timeout):
-                code = await child.wait()
-            return code if code >= 0 else 128 - code
-        except TimeoutError:
-            return None
-        finally:
-            if child.returncode is None:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(child.pid, signal.SIGKILL)
-                await child.wait()
-            for _ in range(_LAST_READS):
-                if not read():
-                    break
+            return os.write(self._readers[0].descriptor, data)
+        except BlockingIOError:
+            return 0
+
+    async def stop(self, patience: float = 0) -> None:
+        """End it and all that it started. With `patience`, it first gets that long to act on SIGTERM."""
+        if patience and not self.ended.done():
+            self._signal(signal.SIGTERM)
+            await asyncio.wait([self.ended], timeout=patience)
+        self._signal(signal.SIGKILL)
+        # This also finds a sandbox that was killed before it could tie its life to its parent.
+        if mark := self._launch.env.get(MARK_VARIABLE):
+            await kill_marked(mark)
+        await asyncio.wait([self.ended])
+
+    def _signal(self, number: int) -> None:
+        if not self.ended.done():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, number)
+
+    def _hear_exit_code(self, data: bytes) -> None:
+        self._return(int(data) if data[:4].strip().isdigit() and len(data) <= 4 else 1)
+
+    def _return(self, code: int) -> None:
+        if not self.returned.done():
+            if self._readers:
+                self._readers[0].drain()
+            self.returned.set_result(code)
+
+    async def _watch(self, child: asyncio.subprocess.Process) -> None:
+        code = await child.wait()
+        code = code if code >= 0 else 128 - code
+        if self._launch.may_linger and group_members(self.pid):
+            await asyncio.sleep(SETTLE_SECONDS)
+            while group_members(self.pid):
+                self._return(code)
+                await asyncio.sleep(POLL_SECONDS)
+        self._close_readers()
+        self._return(code)
+        self.ended.set_result(code)
+
+    def _close_readers(self) -> None:
+        while self._readers:
+            self._readers.pop().close()
+
+
+def on_terminal(argv: list[str]) -> list[str]:
+    """The command line for a launch with `terminal`."""
+    return [sys.executable, "-I", "-S", "-c", _TAKE_TERMINAL, *argv]
+
+
+async def run(launch: Launch, timeout: float | None, output: Sink, errors: Sink | None = None) -> int | None:
+    """The exit code, or None after a timeout."""
+    process = await Process.start(launch, output, errors)
+    try:
+        done, _ = await asyncio.wait([process.ended], timeout=timeout)
+    finally:
+        if not process.ended.done():
+            await process.stop()
+    return process.ended.result() if done else None
+
+
+def group_members(group: int) -> list["psutil.Process"]:
+    """The living processes of a process group."""
+    try:
+        os.killpg(group, 0)
+    except (ProcessLookupError, PermissionError):
+        return []
+    import psutil
+
+    members = []
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            if os.getpgid(pid) == group and (member := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+                members.append(member)
+    return members
 
 
 async def kill_marked(prefix: str) -> None:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+from senpid.agent import plan
 from senpid.agent.guidance import Instructions, Skill
 from senpid.agent.history import NoteEntry
 from senpid.agent.settings import ExternalSandbox, FullAccess, ThreadSettings, WorkspaceWrite
@@ -12,6 +13,11 @@ BASE = (
     "You are a coding agent on the user's computer. Answer questions directly. For a task, use the tools: "
     "read before you edit, change no more than is needed, check the result, and report briefly and "
     "truthfully. Never discard the user's work unless they ask."
+)
+
+PLAN = (
+    "Plan only: read what you need, and change nothing. Ask if something is unclear. When the plan is ready, "
+    f"give it in Markdown between the lines {plan.OPEN} and {plan.CLOSE}."
 )
 
 INTERRUPTED = NoteEntry("<interrupted>The user interrupted the turn above. Do not resume it unasked.</interrupted>")
@@ -25,12 +31,17 @@ def workspace_instructions(
         BASE if settings.base_instructions is None else settings.base_instructions,
         f"Working folder: {settings.cwd} ({sys.platform}). {_limits(settings, rules)}",
         settings.developer_instructions,
+        PLAN if settings.planning else None,
         *(f"# Instructions from {file.path}\n\n{file.text}" for file in files if file.text),
     ]
     if skills:
         listed = "\n".join(f"- {skill.name}: {skill.description} ({skill.path})" for skill in skills)
         sections.append(f"# Skills\n\nWhen a skill fits the task, read its file first and follow it.\n{listed}")
     return "\n\n".join(filter(None, sections))
+
+
+def subfolder_instructions(file: Instructions) -> NoteEntry:
+    return NoteEntry(f"<instructions>\nFrom {file.path}, for the files in that folder:\n\n{file.text}\n</instructions>")
 
 
 def goal_instructions(objective: str) -> str:
@@ -59,5 +70,5 @@ def _limits(settings: ThreadSettings, rules: Sequence[CommandRule]) -> str:
     if rules and isinstance(policy, WorkspaceWrite):
         allowed = ", ".join(f"`{rule.command}`" for rule in rules)
         beyond += f" These get what they need if run alone, with no operator or substitution: {allowed}."
-    network = "" if policy.network_access else ", and no network"
+    network = "" if policy.network_access else ", and no network but a private localhost for this thread's commands"
     return f"The sandbox allows {writes}{network}. It hides credentials. {beyond}"

@@ -6,14 +6,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from senpid.agent.guidance import Guidance, SkillCatalog
+from senpid.agent.guidance import Guidance
 from senpid.agent.host import TurnFailure
-from senpid.agent.mcp.server import McpServer, McpStatus
+from senpid.agent.mcp.placement import Folders
+from senpid.agent.mcp.pool import McpPool
 from senpid.agent.model.key import key_file, read_key
-from senpid.agent.sandbox.access import Access, Secrets
+from senpid.agent.sandbox.access import Secrets
 from senpid.agent.sandbox.confinement import Sandbox
 from senpid.agent.settings import ThreadSettings
-from senpid.instance.agent_config import CommandRule, McpServerConfig, ModelConfig, Permissions, secret_variables
+from senpid.instance.agent_config import McpServerConfig, ModelConfig, Permissions, secret_variables
 
 if TYPE_CHECKING:
     from senpid.agent.model.client import ModelClient
@@ -24,7 +25,10 @@ _EXAMPLE = '[model]\nname = "qwen3-coder"\nbase_url = "http://127.0.0.1:11434/v1
 
 
 class Agent:
-    """`hidden` are the paths that a confined thread can neither read nor change."""
+    """`hidden` are the paths that a confined thread can neither read nor change.
+
+    `empty_folder` is where an MCP server runs that must not run in a project. It is hidden too.
+    """
 
     def __init__(
         self,
@@ -33,25 +37,23 @@ class Agent:
         permissions: Permissions,
         *,
         config_file: Path,
+        empty_folder: Path,
         hidden: Iterable[Path] = (),
     ) -> None:
         self.model = model
         self.permissions = permissions
         self.config_file = config_file = config_file.absolute()
         own = (config_file.parent, config_file, key_file(model, config_file))  # either file may be a link
-        secrets = [path.absolute() for path in (*hidden, *own) if path]
+        secrets = [path.absolute() for path in (*hidden, *own, empty_folder) if path]
         self.secrets = Secrets(config_file.parent, secrets, permissions)
         self.secret_variables = secret_variables(model, mcp_servers)
         self.guidance = Guidance(self.secrets)
         self.sandbox = Sandbox()
-        self.mcp_servers = [McpServer(name, each, config_file.parent) for name, each in mcp_servers.items()]
+        self.mcp = McpPool(mcp_servers, Folders(config_file.parent, empty_folder))
         # As many characters as the window has tokens fill about a quarter of it.
         self.tool_output_limit = min(MAX_TOOL_OUTPUT, model.context_window or MAX_TOOL_OUTPUT)
         self._client: ModelClient | None = None
         self._loading: asyncio.Task[None] | None = None
-
-    def access(self, settings: ThreadSettings, rule: CommandRule | None = None) -> Access:
-        return Access(settings, self.secrets, rule=rule)
 
     def has_credential(self) -> bool:
         try:
@@ -59,25 +61,10 @@ class Agent:
         except TurnFailure:
             return False
 
-    async def sandbox_problem(self) -> str | None:
-        return await self.sandbox.problem()
-
-    def skills(self, cwd: str) -> SkillCatalog:
-        return self.guidance.skills(cwd)
-
-    def instruction_files(self, cwd: str) -> list[str]:
-        return [file.path for file in self.guidance.instructions(cwd) if file.text]
-
-    async def mcp_status(self) -> list[McpStatus]:
-        await asyncio.gather(*(server.ready() for server in self.mcp_servers))
-        return [server.status() for server in self.mcp_servers]
-
     def warm_up(self) -> None:
-        """Begin, in the background, the slow things that a first turn would wait for."""
+        """Begin, in the background, the imports that a first turn would wait for."""
         if self.model.base_url and self._loading is None:
             self._loading = asyncio.create_task(asyncio.to_thread(_import_http))
-        for server in self.mcp_servers:
-            server.start()
 
     def model_name(self, settings: ThreadSettings) -> str:
         name = settings.model or self.model.name
@@ -102,7 +89,7 @@ class Agent:
         return self._client
 
     async def close(self) -> None:
-        await asyncio.gather(*(server.close() for server in self.mcp_servers))
+        await self.mcp.close()
         if self._client:
             await self._client.close()
 

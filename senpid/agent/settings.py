@@ -74,7 +74,9 @@ class ThreadSettings(Struct, frozen=True, kw_only=True):
     base_instructions: str | None = None
     developer_instructions: str | None = None
     shell_environment: ShellEnvironmentPolicy = ShellEnvironmentPolicy()
+    planning: bool = False
     skills: bool = True
+    disabled_skills: tuple[str, ...] = ()  # names and paths
     disabled_tools: tuple[str, ...] = ()
     disabled_mcp_servers: tuple[str, ...] = ()
 

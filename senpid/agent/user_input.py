@@ -1,6 +1,5 @@
 """A user's message as the model gets it."""
 
-import base64
 import os
 import re
 from collections.abc import Sequence
@@ -8,13 +7,10 @@ from collections.abc import Sequence
 from senpid.agent.guidance import Guidance, Skill, why_unreadable
 from senpid.agent.history import Entry, NoteEntry, UserEntry
 from senpid.agent.host import Host
+from senpid.agent.images import data_url
 from senpid.agent.items import ImageInput, Input, LocalImageInput, MentionInput, SkillInput, TextInput
-from senpid.agent.sandbox import files
 from senpid.agent.sandbox.paths import real
 
-MAX_IMAGE_BYTES = 20 * 1024 * 1024
-
-_IMAGE_TYPES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
 _SKILL_MENTION = re.compile(r"(?<!\S)\$([\w-]+)")
 
 
@@ -42,7 +38,7 @@ def entries_for(
                 images.append(url)
             case LocalImageInput(path):
                 try:
-                    images.append(_data_url(os.path.join(cwd, path)))
+                    images.append(data_url(real(os.path.join(cwd, path))))
                 except (OSError, ValueError) as error:
                     leave_out(path, error)
     notes = []
@@ -52,11 +48,3 @@ def entries_for(
         except (OSError, ValueError) as error:
             leave_out(path, error)
     return [UserEntry("\n".join(texts), tuple(images)), *notes]
-
-
-def _data_url(path: str) -> str:
-    extension = os.path.splitext(path)[1].lower()
-    if extension not in _IMAGE_TYPES:
-        raise OSError("only PNG, JPEG, GIF and WebP images can be sent")
-    data = files.load(real(path), MAX_IMAGE_BYTES).data
-    return f"data:image/{_IMAGE_TYPES[extension]};base64,{base64.b64encode(data).decode()}"

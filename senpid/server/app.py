@@ -1,26 +1,35 @@
-"""What one server process holds: its clients, its loaded threads, the store and the agent."""
+"""One server process: it builds the parts, hands each what it needs, and stops them in order."""
 
 import asyncio
 import functools
 import os
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
 
+from senpid.agent.engine import EngineFactory
 from senpid.agent.runtime import Agent
 from senpid.instance.memory import give_back_memory
 from senpid.protocol.limits import MIB
 from senpid.server import defaults
 from senpid.server.approvals import Approvals
-from senpid.server.connection import Connection
+from senpid.server.connection import Clients, Connection
+from senpid.server.dispatch import Dispatcher
 from senpid.server.loaded import Threads
-from senpid.server.methods.files import Session
-from senpid.server.registry import METHODS
+from senpid.server.methods.account import AccountMethods
+from senpid.server.methods.catalogs import CatalogMethods
+from senpid.server.methods.commands import CommandMethods
+from senpid.server.methods.config import ConfigMethods
+from senpid.server.methods.files import FileMethods
+from senpid.server.methods.history import HistoryMethods
+from senpid.server.methods.metadata import MetadataMethods
+from senpid.server.methods.queue import QueueMethods
+from senpid.server.methods.threads import ThreadMethods
+from senpid.server.methods.turns import TurnMethods
+from senpid.server.preferences import Preferences
+from senpid.server.registry import method_table
 from senpid.server.store.database import Database
 from senpid.server.store.upkeep import Upkeep
+from senpid.server.tasks import Tasks
+from senpid.server.thread import ThreadServices
 from senpid.transport.link import Link
-
-if TYPE_CHECKING:
-    from senpid.server.files import FileSearch
 
 LARGE_MESSAGE_BYTES = 4 * MIB
 STOP_SECONDS = 1.0
@@ -28,50 +37,57 @@ CLOSE_SECONDS = 10.0  # an MCP server gets some seconds to exit before it is kil
 
 
 class App:
-    def __init__(self, agent: Agent, database: Database, unload_seconds: float) -> None:
-        self.agent = agent
-        self.database = database
-        self.unload_seconds = unload_seconds
-        self.cwd = os.getcwd()
-        self.mcp_servers = {server.name: server.config for server in agent.mcp_servers}
-        self.defaults = defaults.from_config(agent.permissions)
-        self.originator: str | None = None
-        self.stopping = False
-        self.clients: dict[Connection, None] = {}  # those that are initialized
-        self.search_sessions: dict[str, Session] = {}
-        self.approvals = Approvals()
-        self.threads = Threads(self)
-        self._upkeep = Upkeep(database, self.threads.holds)
-        self._tasks: set[asyncio.Task[None]] = set()
+    def __init__(
+        self,
+        agent: Agent,
+        new_engine: EngineFactory,
+        database: Database,
+        preferences: Preferences,
+        unload_seconds: float,
+    ) -> None:
+        self._agent = agent
+        self._clients: Clients = {}  # those that are initialized
+        self._tasks = Tasks()
         self._links: set[Link] = set()
         self._trimming = False
 
-    @functools.cached_property
-    def file_search(self) -> "FileSearch":
-        from senpid.server.files import FileSearch
-
-        return FileSearch()
+        cwd, rights, approvals = os.getcwd(), defaults.from_config(agent.permissions), Approvals()
+        services = ThreadServices(agent, new_engine, database, preferences, self._clients, approvals, self._tasks)
+        self._threads = threads = Threads(services, rights, unload_seconds)
+        self._upkeep = Upkeep(database, threads.holds)
+        self._files = FileMethods(self._clients, self._tasks)
+        self._commands = CommandMethods(threads, agent, cwd)
+        account = AccountMethods(self._clients, agent, database)
+        methods = method_table(
+            account,
+            ThreadMethods(threads, database, agent, approvals, preferences, cwd, lambda: account.originator),
+            HistoryMethods(threads, database),
+            MetadataMethods(threads, database),
+            TurnMethods(threads),
+            QueueMethods(threads, database),
+            self._commands,
+            CatalogMethods(threads, agent, preferences, cwd),
+            ConfigMethods(agent, preferences, rights, unload_seconds),
+            self._files,
+        )
+        self._dispatcher = Dispatcher(methods, self._clients, approvals, self._tasks, self._answered)
 
     def accept(self, link: Link) -> None:
-        client = Connection(self, METHODS, link.send)
+        client = Connection(link.send)
         self._links.add(link)
-        link.on_frame = client.receive
+        link.on_frame = functools.partial(self._dispatcher.receive, client)
         link.on_close = lambda: self._forget(client, link)
 
     def _forget(self, client: Connection, link: Link) -> None:
         client.is_open = False
         self._links.discard(link)
-        self.clients.pop(client, None)
-        self.search_sessions = {key: each for key, each in self.search_sessions.items() if each.owner is not client}
-        for thread in self.threads.loaded.values():
+        self._clients.pop(client, None)
+        self._files.forget(client)
+        self._commands.forget(client)
+        for thread in self._threads.loaded.values():
             thread.unsubscribe(client)
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
-    def sent(self, size: int) -> None:
+    def _answered(self, size: int) -> None:
         """After a large exchange, hand its memory back to the system."""
         if size > LARGE_MESSAGE_BYTES and not self._trimming:
             self._trimming = True
@@ -86,23 +102,18 @@ class App:
 
     async def stop(self) -> None:
         """Interrupt every turn, and answer what can be answered soon."""
-        self.stopping = True
-        if "file_search" in vars(self):
-            self.file_search.close()
-        for thread in self.threads.loaded.values():
-            self.spawn(thread.stop())
-        await self._finish_tasks(STOP_SECONDS)
-        for thread in self.threads.loaded.values():
+        self._dispatcher.stopping = True
+        self._files.close()
+        for thread in self._threads.loaded.values():
+            self._tasks.spawn(thread.stop())
+        await self._tasks.finish(STOP_SECONDS)
+        for thread in self._threads.loaded.values():
             thread.outbox.flush()
 
     async def close(self) -> None:
         """End the threads' processes and the MCP servers. No client needs to wait for this."""
-        for thread in self.threads.loaded.values():
-            thread.forget_conversation()
-        self.spawn(self.agent.close())
-        await self._finish_tasks(CLOSE_SECONDS)
+        for thread in self._threads.loaded.values():
+            thread.close()
+        self._tasks.spawn(self._agent.close())
+        await self._tasks.finish(CLOSE_SECONDS)
         self._upkeep.stop()
-
-    async def _finish_tasks(self, seconds: float) -> None:
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=seconds)

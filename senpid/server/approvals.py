@@ -1,16 +1,14 @@
-"""Questions to a thread's subscribers. The first answer wins, and no answer approves nothing."""
+"""Questions to a thread's subscribers. The first answer decides. Nothing is approved without one."""
 
 import asyncio
 import itertools
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from senpid.agent.host import Decision
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Json, RequestId
 from senpid.server.connection import Connection
-
-if TYPE_CHECKING:
-    from senpid.server.thread import Thread
+from senpid.server.thread_state import ThreadState
 
 DECISIONS: tuple[Decision, ...] = ("accept", "acceptForSession", "decline", "cancel")
 MCP_APPROVAL = "mcpServer/elicitation/request"
@@ -27,7 +25,7 @@ def _decision(method: str, result: Json) -> Decision:
 
 
 class _Question(NamedTuple):
-    thread: "Thread"
+    thread: ThreadState
     method: str
     frame: bytes
     asked: set[Connection]
@@ -39,7 +37,7 @@ class Approvals:
         self._ids = itertools.count()
         self._open: dict[RequestId, _Question] = {}
 
-    def ask(self, thread: "Thread", method: str, params: Json) -> asyncio.Future[Decision]:
+    def ask(self, thread: ThreadState, method: str, params: Json) -> asyncio.Future[Decision]:
         request_id = next(self._ids)
         frame = envelope.request(request_id, method, params)
         question = _Question(thread, method, frame, set(), asyncio.get_running_loop().create_future())
@@ -49,7 +47,7 @@ class Approvals:
             self._put(question, client)
         return question.answer
 
-    def ask_again(self, thread: "Thread", client: Connection) -> None:
+    def ask_again(self, thread: ThreadState, client: Connection) -> None:
         for question in self._of(thread).values():
             if not question.answer.done():
                 self._put(question, client)
@@ -64,14 +62,14 @@ class Approvals:
             question.answer.set_result(_decision(question.method, result))
             self._resolve(request_id)
 
-    def withdraw(self, thread: "Thread") -> None:
+    def withdraw(self, thread: ThreadState) -> None:
         for request_id in self._of(thread):
             self._resolve(request_id)
 
-    def is_waiting(self, thread: "Thread") -> bool:
+    def is_waiting(self, thread: ThreadState) -> bool:
         return bool(self._of(thread))
 
-    def _of(self, thread: "Thread") -> dict[RequestId, _Question]:
+    def _of(self, thread: ThreadState) -> dict[RequestId, _Question]:
         return {key: question for key, question in self._open.items() if question.thread is thread}
 
     def _resolve(self, request_id: RequestId) -> None:

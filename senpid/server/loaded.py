@@ -1,36 +1,37 @@
 """Which threads this process holds, and their way in from the store and out again."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from senpid.protocol.envelope import Json
 from senpid.server import defaults, wire
-from senpid.server.connection import notify
+from senpid.server.connection import Outcome, notify
 from senpid.server.errors import not_found, not_stored, refusal
 from senpid.server.goals import Goal
 from senpid.server.ids import new_id, now_us
-from senpid.server.settings import Settings
+from senpid.server.input_queue import Queue
+from senpid.server.settings import Defaults, Settings
 from senpid.server.store import history, threads
 from senpid.server.store.database import StoreError
 from senpid.server.store.history import History
 from senpid.server.store.threads import Facts, Record, StateName
-from senpid.server.thread import Thread
-
-if TYPE_CHECKING:
-    from senpid.server.app import App
+from senpid.server.thread import Thread, ThreadServices
+from senpid.server.turn import Turn
 
 T = TypeVar("T")
 
 
 class Threads:
-    def __init__(self, app: "App") -> None:
+    def __init__(self, services: ThreadServices, rights: Defaults, unload_seconds: float) -> None:
         self.loaded: dict[str, Thread] = {}
-        self._app = app
-        self._database = app.database
+        self.defaults = rights
+        self._services = services
+        self._database = services.database
+        self._unload_seconds = unload_seconds
         self._held: set[int] = set()
 
     def get(self, thread_id: str) -> Thread:
@@ -38,6 +39,20 @@ class Threads:
         if thread is None or thread.closing:
             raise not_found(thread_id)
         return thread
+
+    def when_free(self, thread_id: str, is_free: Callable[[Turn], bool], act: Callable[[Thread], Json]) -> Outcome:
+        """Act on a loaded thread now, or once the turn that is in the way has ended."""
+
+        def in_the_way() -> Turn | None:
+            turn = self.get(thread_id).turn
+            return turn if turn and not is_free(turn) else None
+
+        async def later() -> Json:
+            while turn := in_the_way():
+                await turn.ended.wait()
+            return act(self.get(thread_id))
+
+        return later() if in_the_way() else act(self.get(thread_id))
 
     def find(self, thread_id: str) -> Record | None:
         thread = self.loaded.get(thread_id)
@@ -54,7 +69,7 @@ class Threads:
         return None if value == b"null" else msgspec.json.decode(value, type=kind)
 
     def settings(self, record: Record) -> Settings:
-        return defaults.tightened(self._stored_settings(record), self._app.defaults)
+        return defaults.tightened(self._stored_settings(record), self.defaults)
 
     def _stored_settings(self, record: Record) -> Settings:
         settings = self.state(record, "settings", Settings)
@@ -66,15 +81,17 @@ class Threads:
         thread = self.loaded.get(record.id)
         if thread:
             return thread.to_wire() | {"canAcceptDirectInput": None}
-        return wire.thread(record, self._app.agent.model)
+        return wire.thread(record, self._services.agent.model, self._database.signposts.path(record.id))
 
     def history(self, record: Record) -> History:
         """A reader that sees all that subscribers have been told so far."""
         if thread := self.loaded.get(record.id):
             if thread.turn:
                 thread.turn.transcript.save_progress()
+            for save_progress in thread.background_items.values():
+                save_progress()
             thread.outbox.flush()
-            return History(record.key, thread.turn_count + (thread.turn is None))
+            return History(record.key, thread.turn_count + (thread.turn is None), frozenset(thread.background_items))
         last = self._database.read_now(history.last_turn, record.key)
         if last is None:
             return History(record.key, 1)
@@ -110,6 +127,9 @@ class Threads:
             if thread_id not in self.loaded:
                 self.release(record)
 
+    def _thread(self, record: Record, settings: Settings) -> Thread:
+        return Thread(self._services, record, settings, self._unload_seconds, self._unload_idle)
+
     def create(self, settings: Settings, facts: Facts, ephemeral: bool) -> Thread:
         """A thread that is stored and held, but that no client can see before `admit`."""
         now = now_us()
@@ -120,40 +140,39 @@ class Threads:
                 record.key = threads.insert(link, record)
                 link.execute(*threads.save_state(record.key, "settings", settings))
             self._hold(record)
-        return Thread(self._app, record, settings)
+        return self._thread(record, settings)
 
     def load(self, record: Record, settings: Settings) -> Thread:
         """Call within `claimed`."""
-        thread = Thread(self._app, record, self._stored_settings(record))
+        thread = self._thread(record, self._stored_settings(record))
         thread.change(settings)
         thread.outbox.flush()
         thread.usage = self.state(record, "usage", wire.Usage)
         thread.goal = self.state(record, "goal", Goal)
+        thread.queue = self.state(record, "queue", Queue) or thread.queue
         if last := self._database.read_now(history.last_turn, record.key):
             thread.turn_count = last.seq
             if last.status == history.RUNNING:
                 with suppress(StoreError):  # it reads as interrupted even so
                     self._database.write(self._database.read_now(history.settle, record.key, last))
         self.admit(thread)
-        notify(self._app.clients, "thread/status/changed", {"threadId": thread.id, "status": thread.status})
+        notify(self._services.clients, "thread/status/changed", {"threadId": thread.id, "status": thread.status})
         return thread
 
     def admit(self, thread: Thread) -> None:
         self.loaded[thread.id] = thread
+        thread.put_up_signpost()
         thread.watch_idleness()
-        self._app.agent.warm_up()
 
     def unload(self, thread: Thread) -> None:
         """For a thread with no running turn."""
         if self.loaded.get(thread.id) is thread:
             del self.loaded[thread.id]
-            thread.closing = True
-            thread.watch_idleness()
+            thread.close()
             thread.set_status(wire.NOT_LOADED)
             thread.outbox.flush()
-            thread.forget_conversation()
             self.release(thread.record)
 
-    def unload_idle(self, thread: Thread) -> None:
+    def _unload_idle(self, thread: Thread) -> None:
         self.unload(thread)
-        notify(self._app.clients, "thread/closed", {"threadId": thread.id})
+        notify(self._services.clients, "thread/closed", {"threadId": thread.id})

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+from senpid.agent.conversation import Conversation
 from senpid.agent.runtime import Agent
 from senpid.errors import ConfigError, SenpidError, describe
 from senpid.instance import Instance
@@ -20,6 +21,8 @@ from senpid.instance.flags import AUTH_OFF
 from senpid.instance.record import recorded_flags
 from senpid.instance.token import load_token, token_path
 from senpid.server.app import STOP_SECONDS, App
+from senpid.server.methods.config import USUAL_UNLOAD_SECONDS
+from senpid.server.preferences import Preferences
 from senpid.server.store.database import Database
 from senpid.transport.link import Link
 from senpid.transport.signals import handling_signals
@@ -28,7 +31,6 @@ log = logging.getLogger(__name__)
 
 STDIO = "stdio://"
 UNLOAD_VARIABLE = "SENPID_THREAD_UNLOAD_SECONDS"
-UNLOAD_SECONDS = 60.0
 WORKERS = 4
 SUPERVISOR_CONNECTIONS = 8  # its own, on top of one for each of its clients
 
@@ -42,7 +44,8 @@ def run(instance: Instance, listen: str, ws_auth: str | None) -> None:
     try:
         make_private_folder(instance.data_folder)
         with closing(Database(instance.store_file)) as database:
-            app = App(_agent(instance, config, ws_auth), database, unload_seconds)
+            preferences = Preferences(instance.data_folder / "preferences.json")
+            app = App(_agent(instance, config, ws_auth), Conversation, database, preferences, unload_seconds)
             asyncio.run(_serve(app, instance, listen, ws_auth))
     except OSError as error:
         raise SenpidError(f"the app-server cannot run: {describe(error)}") from None
@@ -51,7 +54,7 @@ def run(instance: Instance, listen: str, ws_auth: str | None) -> None:
 def _unload_seconds() -> float:
     text = os.environ.get(UNLOAD_VARIABLE)
     try:
-        seconds = float(text or UNLOAD_SECONDS)
+        seconds = float(text or USUAL_UNLOAD_SECONDS)
     except ValueError:
         seconds = math.nan
     if not 0 <= seconds < math.inf:
@@ -74,6 +77,7 @@ def _agent(instance: Instance, config: Config, ws_auth: str | None) -> Agent:
         config.mcp_servers,
         config.permissions,
         config_file=instance.config_file,
+        empty_folder=instance.data_folder / "empty",
         hidden=filter(None, hidden),
     )
 

@@ -5,7 +5,8 @@ Nothing else is ignored, since it might be a restriction.
 """
 
 from collections.abc import Collection
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, field
@@ -16,8 +17,8 @@ from senpid.instance.agent_config import SandboxMode
 from senpid.protocol.envelope import Json
 from senpid.protocol.overrides import merged, nested
 from senpid.server.errors import invalid, unsupported
-from senpid.server.params import Name, Summary, ThreadOverrides
-from senpid.server.settings import PROFILES, PROVIDER, Settings, stated, with_overrides
+from senpid.server.params import Name, PathText, Summary, ThreadOverrides
+from senpid.server.settings import PROFILES, PROVIDER, Settings, chosen_effort, stated, with_overrides
 
 # Settings of Codex's interface and hosted tools, and tuning that no right depends on.
 _NOT_APPLICABLE = frozenset(
@@ -40,11 +41,23 @@ class _Features(Struct):
 
     shell_tool: bool | None = None
     goals: bool | None = None
+    view_image: bool | None = None
     network_proxy: Any = None
+
+
+class _SkillRule(Struct, forbid_unknown_fields=True):
+    enabled: bool
+    name: Name | None = None
+    path: PathText | None = None
 
 
 class _Skills(Struct, forbid_unknown_fields=True):
     include_instructions: bool | None = None
+    config: list[_SkillRule] = []
+
+
+class _Project(Struct, forbid_unknown_fields=True):
+    trust_level: Literal["trusted", "untrusted"] | None = None
 
 
 class _Config(Struct, forbid_unknown_fields=True):
@@ -62,6 +75,7 @@ class _Config(Struct, forbid_unknown_fields=True):
     features: _Features = field(default_factory=_Features)
     skills: _Skills = field(default_factory=_Skills)
     mcp_servers: dict[str, Json] = {}
+    projects: dict[str, _Project] = {}
 
 
 def _applicable(config: Json) -> Json:
@@ -91,6 +105,18 @@ def _disabled_servers(settings: Settings, changes: dict[str, Json], configured: 
     return disabled
 
 
+def _disabled_skills(settings: Settings, rules: list[_SkillRule]) -> tuple[str, ...]:
+    enabled = dict.fromkeys(settings.disabled_skills, False)
+    enabled |= {selector: rule.enabled for rule in rules if (selector := rule.path or rule.name)}
+    return tuple(selector for selector, is_on in enabled.items() if not is_on)
+
+
+def _with_trust(settings: Settings, projects: dict[str, _Project]) -> Settings:
+    """A client can withdraw trust for its thread, but not give it: some clients trust every folder unasked."""
+    levels = {project.trust_level for name, project in projects.items() if Path(settings.cwd).is_relative_to(name)}
+    return replace(settings, distrusted="untrusted" in levels) if levels else settings
+
+
 def _with_config(settings: Settings, config: _Config, mcp_servers: Collection[str]) -> Settings:
     if config.features.network_proxy:
         raise unsupported("config features.network_proxy")
@@ -99,6 +125,7 @@ def _with_config(settings: Settings, config: _Config, mcp_servers: Collection[st
         workspace=replace(settings.workspace, **stated(**msgspec.structs.asdict(config.sandbox_workspace_write))),
         shell_environment=_shell_environment(settings.shell_environment, config.shell_environment_policy),
         disabled_mcp_servers=tuple(sorted(_disabled_servers(settings, config.mcp_servers, mcp_servers))),
+        disabled_skills=_disabled_skills(settings, config.skills.config),
         **stated(
             model=config.model,
             effort=config.model_reasoning_effort,
@@ -108,6 +135,7 @@ def _with_config(settings: Settings, config: _Config, mcp_servers: Collection[st
             developer_instructions=config.developer_instructions,
             shell_tool=config.features.shell_tool,
             goals=config.features.goals,
+            view_image=config.features.view_image,
             skills=config.skills.include_instructions,
         ),
     )
@@ -129,9 +157,11 @@ def _check_provider(provider: str | None) -> None:
 def for_thread(settings: Settings, params: ThreadOverrides, mcp_servers: Collection[str]) -> Settings:
     """Params beat `config`, which beats what the thread had."""
     _check_provider(params.model_provider)
+    projects = {}
     if params.config:
         try:
-            settings = _with_config(settings, msgspec.convert(_applicable(params.config), _Config), mcp_servers)
+            config = msgspec.convert(_applicable(params.config), _Config)
+            settings, projects = _with_config(settings, config, mcp_servers), config.projects
         except msgspec.ValidationError as error:
             raise unsupported(f"this config: {error}") from None
     if params.sandbox:
@@ -141,4 +171,5 @@ def for_thread(settings: Settings, params: ThreadOverrides, mcp_servers: Collect
     instructions = stated(
         base_instructions=params.base_instructions, developer_instructions=params.developer_instructions
     )
-    return replace(with_overrides(settings, params), **instructions).checked()
+    settings = replace(with_overrides(settings, params), effort=chosen_effort(settings.effort), **instructions)
+    return _with_trust(settings, projects).checked()

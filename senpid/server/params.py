@@ -16,6 +16,10 @@ Term = Annotated[str, Meta(max_length=65536)]
 Query = Annotated[str, Meta(max_length=1024)]
 ThreadIds = Annotated[list[Name], Meta(max_length=100)]
 Roots = Annotated[list[PathText], Meta(max_length=100)]
+Milliseconds = Annotated[int, Meta(ge=0, lt=2**53)]
+Argument = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
+VariableName = Annotated[str, Meta(pattern=r"^[^=\x00]+$")]
+Variables = dict[VariableName, Argument]
 Direction = Literal["asc", "desc"]
 ItemsView = Literal["notLoaded", "summary", "full"]
 Reviewer = Literal["user", "auto_review", "guardian_subagent"]
@@ -35,6 +39,10 @@ class OfThread(Params):
 class Paged(Params, kw_only=True):
     cursor: Name | None = None
     limit: Count | None = None
+
+
+class PageOfThread(Paged, kw_only=True):
+    thread_id: Name
 
 
 class ClientInfo(Params):
@@ -78,6 +86,7 @@ class ThreadOverrides(Overrides, kw_only=True):
     config: dict[str, Any] | None = None
     base_instructions: str | None = None
     developer_instructions: str | None = None
+    senpid_environment: Variables | None = None
 
 
 class ThreadStart(ThreadOverrides, kw_only=True):
@@ -104,6 +113,10 @@ class ThreadFork(ThreadStart, kw_only=True):
     last_turn_id: Name | None = None
     before_turn_id: Name | None = None
     path: str | None = None
+
+
+class ThreadRevert(OfThread):
+    before_turn_id: Name
 
 
 class ThreadRead(OfThread):
@@ -168,11 +181,6 @@ class MetadataUpdate(OfThread):
     git_info: GitInfoUpdate | None = None
 
 
-class SettingsUpdate(OfThread):
-    model: Name | None = None
-    effort: Name | None = None
-
-
 class ByteRange(Params):
     start: Count
     end: Count
@@ -201,6 +209,12 @@ class CollaborationMode(Params):
     settings: ModeSettings
 
 
+class SettingsUpdate(OfThread):
+    model: Name | None = None
+    effort: Name | None = None
+    collaboration_mode: CollaborationMode | None = None
+
+
 class TurnStart(Overrides, kw_only=True):
     experimental = (*ThreadOverrides.experimental, "collaboration_mode")
 
@@ -227,6 +241,85 @@ class TurnInterrupt(OfThread):
     turn_id: Name
 
 
+class InjectItems(OfThread):
+    items: list[Any]
+
+
+class ApprovedPlan(OfThread):
+    markdown: str
+
+
+class UncommittedChanges(Struct, tag="uncommittedChanges"):
+    pass
+
+
+class BaseBranch(Struct, tag="baseBranch"):
+    branch: Name
+
+
+class Commit(Struct, tag="commit"):
+    sha: Name
+    title: str | None = None
+
+
+class CustomReview(Struct, tag="custom"):
+    instructions: str
+
+
+ReviewTarget = UncommittedChanges | BaseBranch | Commit | CustomReview
+
+
+class ReviewStart(OfThread):
+    target: ReviewTarget
+    delivery: Literal["inline"] | None = None
+
+
+class QueueAdd(OfThread):
+    input: Annotated[list[UserInput], Meta(min_length=1)]
+    client_user_message_id: Name
+
+
+class QueueDelete(OfThread):
+    queued_submission_id: Name
+
+
+class QueueUpdate(QueueDelete):
+    input: Annotated[list[UserInput], Meta(min_length=1)]
+
+
+class QueueReorder(OfThread):
+    queued_submission_ids: list[Name]
+
+
+class QueueStart(OfThread):
+    queued_submission_id: Name | None = None
+
+
+class ShellCommand(OfThread):
+    command: Argument
+    timeout_ms: Milliseconds | None = None
+
+
+class OfProcess(OfThread):
+    process_id: Name
+
+
+class CommandExec(Params):
+    command: list[Argument]
+    cwd: PathText | None = None
+    env: dict[VariableName, Argument | None] | None = None
+    senpid_environment: Variables | None = None
+    sandbox_policy: SandboxPolicy | None = None
+    permission_profile: Name | None = None
+    timeout_ms: Milliseconds | None = None
+    disable_timeout: bool = False
+    output_bytes_cap: Annotated[int, Meta(ge=0)] | None = None
+    disable_output_cap: bool = False
+    tty: bool = False
+    stream_stdin: bool = False
+    stream_stdout_stderr: bool = False
+
+
 class GoalSet(OfThread):
     objective: Annotated[str, Meta(max_length=4000)] | None = None
     status: GoalStatus | None = None
@@ -237,12 +330,32 @@ class ConfigRead(Params):
     include_layers: bool = False
 
 
-class SkillsList(Params):
+class ConfigEdit(Params):
+    key_path: PathText
+    value: Any
+
+
+class ConfigEdits(Params):
+    edits: Annotated[list[ConfigEdit], Meta(max_length=100)]
+
+
+class SkillConfig(Params):
+    enabled: bool
+    name: Name | None = None
+    path: AbsolutePath | None = None
+
+
+class SkillFolders(Params):
+    extra_roots: Annotated[list[AbsolutePath], Meta(max_length=100)]
+
+
+class OfFolders(Params):
     cwds: Roots = field(default_factory=list)
 
 
 class McpStatusList(Paged, kw_only=True):
     server_name: Name | None = None
+    thread_id: Name | None = None
 
 
 class FileSearch(Params):

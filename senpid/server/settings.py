@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from senpid.agent.settings import ApprovalPolicy, FullAccess, ReadOnly, SandboxPolicy, ThreadSettings, WorkspaceWrite
 from senpid.instance.agent_config import SandboxMode
 from senpid.server.errors import invalid, unsupported
-from senpid.server.params import Overrides, TurnStart
+from senpid.server.params import CommandExec, Overrides, TurnStart
 
 PROVIDER = "senpid"
 LOCAL = "local"
@@ -17,14 +17,17 @@ LOCAL = "local"
 # the turn whose error says what to set.
 NO_MODEL = "(no model set)"
 
+# Every model must list an effort, and clients send that back. This one stands for none being set.
+MODELS_OWN_EFFORT = "default"
+
 PROFILES: dict[str, SandboxMode] = {
     ":read-only": "read-only",
     ":workspace": "workspace-write",
     ":danger-full-access": "danger-full-access",
 }
 
-_ENVIRONMENT_TOOLS = ("shell", "read_file", "edit_file", "write_file", "delete_file")
-_PLAN_INSTRUCTIONS = "Plan only: read what you need, change nothing, and answer with a plan for the work."
+_SHELL_TOOLS = ("shell", "background")
+_ENVIRONMENT_TOOLS = (*_SHELL_TOOLS, "read_file", "edit_file", "write_file", "delete_file", "view_image")
 
 
 class Defaults(Struct, frozen=True):
@@ -42,10 +45,11 @@ class Settings(ThreadSettings, frozen=True, kw_only=True):
     # What workspace-write means for this thread, even while another mode is in force.
     workspace: WorkspaceWrite = WorkspaceWrite()
     workspace_roots: tuple[str, ...] | None = None  # None: just the thread's folder
-    planning: bool = False
     mode_instructions: str | None = None
     goals: bool = True
     shell_tool: bool = True
+    view_image: bool = True
+    distrusted: bool = False  # its client said that the project is not to be trusted
     has_environment: bool = True  # without one there is no shell and no file to reach
     defaults: Defaults = Defaults()  # as they were when the thread was last loaded
 
@@ -66,12 +70,13 @@ class Settings(ThreadSettings, frozen=True, kw_only=True):
         if isinstance(sandbox, WorkspaceWrite):
             others = tuple(root for root in self.roots if root != self.cwd)
             sandbox = replace(sandbox, writable_roots=sandbox.writable_roots + others)
-        notes = [self.developer_instructions, self.mode_instructions]
         if self.planning:
             sandbox = sandbox if isinstance(sandbox, ReadOnly) else ReadOnly()
-            notes.append(_PLAN_INSTRUCTIONS)
-        instructions = "\n\n".join(filter(None, notes)) or None
-        off = _ENVIRONMENT_TOOLS if not self.has_environment else () if self.shell_tool else ("shell",)
+        instructions = "\n\n".join(filter(None, (self.developer_instructions, self.mode_instructions))) or None
+        off: tuple[str, ...] = (
+            _ENVIRONMENT_TOOLS if not self.has_environment else () if self.shell_tool else _SHELL_TOOLS
+        )
+        off += () if self.view_image else ("view_image",)
         return replace(self, sandbox=sandbox, disabled_tools=off, developer_instructions=instructions)
 
     def same_rights(self, other: "Settings") -> bool:
@@ -99,6 +104,10 @@ def chosen_model(name: str | None) -> str | None:
     return None if name in ("", NO_MODEL) else name
 
 
+def chosen_effort(effort: str | None) -> str | None:
+    return None if effort == MODELS_OWN_EFFORT else effort
+
+
 def _moved(settings: Settings, cwd: str | None, roots: tuple[str, ...] | None) -> Settings:
     if cwd is not None:
         cwd = os.path.abspath(cwd)
@@ -110,6 +119,28 @@ def _moved(settings: Settings, cwd: str | None, roots: tuple[str, ...] | None) -
     return replace(moved, workspace_roots=None) if moved.workspace_roots == (moved.cwd,) else moved
 
 
+def _with_profile(settings: Settings, profile: str | None) -> Settings:
+    if profile is None:
+        return settings
+    if profile not in PROFILES:
+        raise invalid(f"permissions must be one of {', '.join(PROFILES)}, not `{profile}`")
+    return settings.with_mode(PROFILES[profile], profile)
+
+
+def _with_policy(settings: Settings, policy: SandboxPolicy | None, profile: str | None) -> Settings:
+    if policy is None:
+        return settings
+    if profile is not None:
+        raise invalid("`permissions` cannot be combined with `sandboxPolicy`")
+    workspace = policy if isinstance(policy, WorkspaceWrite) else settings.workspace
+    return replace(settings, sandbox=policy, workspace=workspace, profile=None)
+
+
+def for_exec(settings: Settings, params: CommandExec) -> Settings:
+    settings = _with_profile(_moved(settings, params.cwd, None), params.permission_profile)
+    return _with_policy(settings, params.sandbox_policy, params.permission_profile).checked()
+
+
 def with_overrides(settings: Settings, params: Overrides) -> Settings:
     settings = _moved(settings, params.cwd, params.runtime_workspace_roots)
     if params.environments is not None:
@@ -118,21 +149,14 @@ def with_overrides(settings: Settings, params: Overrides) -> Settings:
         settings = replace(settings, has_environment=bool(params.environments))
         for environment in params.environments:
             settings = _moved(settings, environment.cwd, environment.runtime_workspace_roots)
-    if params.permissions is not None:
-        if params.permissions not in PROFILES:
-            raise invalid(f"permissions must be one of {', '.join(PROFILES)}, not `{params.permissions}`")
-        settings = settings.with_mode(PROFILES[params.permissions], params.permissions)
+    settings = _with_profile(settings, params.permissions)
     return replace(settings, **stated(model=chosen_model(params.model), approval=params.approval_policy))
 
 
 def for_turn(settings: Settings, params: TurnStart) -> Settings:
     """A turn's overrides last for the turns after it too."""
     settings = replace(with_overrides(settings, params), **stated(effort=params.effort, summary=params.summary))
-    if (policy := params.sandbox_policy) is not None:
-        if params.permissions is not None:
-            raise invalid("`permissions` cannot be combined with `sandboxPolicy`")
-        workspace = policy if isinstance(policy, WorkspaceWrite) else settings.workspace
-        settings = replace(settings, sandbox=policy, workspace=workspace, profile=None)
+    settings = _with_policy(settings, params.sandbox_policy, params.permissions)
     if (mode := params.collaboration_mode) is not None:
         settings = replace(
             settings,
@@ -141,4 +165,4 @@ def for_turn(settings: Settings, params: TurnStart) -> Settings:
             planning=mode.mode == "plan",
             mode_instructions=mode.settings.developer_instructions,
         )
-    return settings.checked()
+    return replace(settings, effort=chosen_effort(settings.effort)).checked()

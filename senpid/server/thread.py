@@ -1,35 +1,48 @@
-"""A loaded thread: its settings, its subscribers, and at most one running turn."""
+"""A loaded thread: its session and its engine, at most one running turn, and what starts the next."""
 
 import asyncio
-import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
 from sqlite3 import Connection as Link
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from senpid.agent.conversation import Conversation
+from senpid.agent.engine import Engine, EngineFactory
 from senpid.agent.history import Entry
+from senpid.agent.runtime import Agent
+from senpid.agent.session import Session
 from senpid.protocol.envelope import Json
 from senpid.server import git, wire
-from senpid.server.connection import Connection
+from senpid.server.approvals import Approvals
+from senpid.server.connection import Clients, Connection
 from senpid.server.errors import refusal
-from senpid.server.goals import Goal
 from senpid.server.ids import now_us
-from senpid.server.outbox import Outbox
+from senpid.server.input_queue import Queue, Submission
+from senpid.server.preferences import Preferences
 from senpid.server.settings import Settings
 from senpid.server.store import history, threads
-from senpid.server.store.database import StoreError, Write
+from senpid.server.store.database import Database, StoreError, Write
 from senpid.server.store.text import message_text
 from senpid.server.store.threads import Record
-from senpid.server.turn import Turn, Work
-
-if TYPE_CHECKING:
-    from senpid.server.app import App
-
-log = logging.getLogger(__name__)
+from senpid.server.tasks import Tasks
+from senpid.server.thread_state import ThreadState
+from senpid.server.turn import Kind, Turn, Work, user_message
 
 MAX_PREVIEW_CHARACTERS = 1000
+
+
+class ThreadServices(NamedTuple):
+    """What all threads of a server share."""
+
+    agent: Agent
+    new_engine: EngineFactory
+    database: Database
+    preferences: Preferences
+    clients: Clients
+    approvals: Approvals
+    tasks: Tasks
 
 
 def read_context(link: Link, key: int, last_turn: int = history.LAST) -> list[Entry]:
@@ -37,40 +50,30 @@ def read_context(link: Link, key: int, last_turn: int = history.LAST) -> list[En
     return [entry for array in history.load_context(link, key, last_turn) for entry in decode(array)]
 
 
-class Thread:
-    def __init__(self, app: "App", record: Record, settings: Settings) -> None:
-        self.app = app
-        self.id = record.id
-        self.record = record
-        self.settings = settings
-        self.usage: wire.Usage | None = None
-        self.goal: Goal | None = None
+class Thread(ThreadState):
+    """`on_idle` is called once it has had no subscriber and no turn for `idle_seconds`."""
+
+    def __init__(
+        self,
+        services: ThreadServices,
+        record: Record,
+        settings: Settings,
+        idle_seconds: float,
+        on_idle: Callable[["Thread"], None],
+    ) -> None:
+        super().__init__(record, settings, services.database, services.clients, services.agent.model)
+        self.session = Session(services.agent, settings)
+        self.environment: Mapping[str, str] = os.environ  # or its client's, which is in memory only
+        self.queue = Queue()
         self.turn_count = 0
         self.turn: Turn | None = None
-        self.status = wire.IDLE
         self.closing = False
-        self.subscribers: dict[Connection, None] = {}
-        self.outbox = Outbox(app.database if record.key else None, self._store_failed)
-        self.context: list[Entry] | None = None  # the model's input; None until it has been read
-        self._conversation: Conversation | None = None
+        self.context: list[Entry] | None = None  # the model's input, for a thread that need not read it
+        self._services = services
+        self._engine: Engine | None = None
+        self._engines_dropped = 0
+        self._idle_seconds, self._on_idle = idle_seconds, on_idle
         self._idle_timer: asyncio.TimerHandle | None = None
-
-    def to_wire(self) -> Json:
-        live = {
-            "status": self.status,
-            "environments": wire.environments(self.settings),
-            "canAcceptDirectInput": True,
-        }
-        return wire.thread(self.record, self.app.agent.model) | live
-
-    def tell(self, method: str, **params: object) -> None:
-        self.outbox.tell(self.subscribers, method, {"threadId": self.id} | params)
-
-    def set_status(self, status: Json, before: str = "") -> None:
-        if status is not self.status:
-            self.status = status
-            params = {"threadId": self.id, "status": status}
-            self.outbox.tell_first(self.app.clients, "thread/status/changed", params, before)
 
     def subscribe(self, client: Connection) -> None:
         self.outbox.flush()
@@ -90,37 +93,35 @@ class Thread:
             self._idle_timer.cancel()
             self._idle_timer = None
         if not (self.subscribers or self.turn or self.closing):
-            loop = asyncio.get_running_loop()
-            self._idle_timer = loop.call_later(self.app.unload_seconds, self.app.threads.unload_idle, self)
+            self._idle_timer = asyncio.get_running_loop().call_later(self._idle_seconds, self._on_idle, self)
 
     def change(self, settings: Settings, record: Record | None = None, *more: Write) -> None:
-        """Store new settings, a new record and `more` together. Nothing changes if that fails."""
-        writes = list(more)
-        changed = settings != self.settings
-        if changed:
-            if self.turn and not settings.same_rights(self.settings):
-                raise refusal(f"the settings of thread {self.id} cannot change like this while a turn is running")
-            record = record or self.record
-            facts = replace(record.facts, model=settings.model, effort=settings.effort)
-            record = replace(record, cwd=settings.cwd, facts=facts)
-            writes.append(threads.save_state(record.key, "settings", settings))
-        self.outbox.commit(*writes, *([threads.save(record)] if record else []))
-        self.record = record or self.record
-        if changed:
-            before, after = (wire.updated_settings(each, self.app.agent.model) for each in (self.settings, settings))
-            self.settings = settings
-            if after != before:
-                self.tell("thread/settings/updated", threadSettings=after)
+        if self.turn and settings != self.settings and not settings.same_rights(self.settings):
+            raise refusal(f"the settings of thread {self.id} cannot change like this while a turn is running")
+        super().change(settings, record, *more)
 
-    def touch(self) -> Write:
-        self.record.updated = now_us()
-        return threads.save(self.record)
+    def warm_up(self) -> None:
+        """Begin the slow things that the next turn would wait for."""
+        agent = self._services.agent
+        agent.warm_up()
+        if agent.mcp.configs and not self.turn:
+            self._update_session()
+            self.session.start_mcp_servers()
 
-    def start_turn(self, work: Work, settings: Settings, message: Json | None = None, steerable: bool = True) -> Turn:
-        """Store the turn and its message, then run it. Its notifications wait in the outbox."""
-        turn = Turn(self, self.turn_count + 1, steerable)
+    def _update_session(self) -> None:
+        """Only between turns: a turn keeps the rights and the environment that it started with."""
+        settings, choices = self.settings.for_agent(), self._services.preferences.read()
+        self.session.settings = replace(settings, disabled_skills=(*settings.disabled_skills, *choices.disabled_skills))
+        self.session.environment = self.environment
+        self.session.trusted = not self.settings.distrusted and choices.trusts(settings.cwd)
+
+    def start_turn(
+        self, work: Work, settings: Settings, message: Json | None = None, *more: Write, kind: Kind = "regular"
+    ) -> Turn:
+        """Store the turn, its message and `more`, then run it. Its notifications wait in the outbox."""
+        turn = Turn(self, self._services.approvals, self.turn_count + 1, kind, self._turn_ended)
         record = replace(self.record, listed=True, updated=now_us())
-        writes = [history.save_turn(record.key, turn.row)]
+        writes = [history.save_turn(record.key, turn.row), *more]
         if message:
             message, stored = turn.transcript.prepare_message(message)
             writes += stored
@@ -129,73 +130,112 @@ class Thread:
             record.facts = replace(record.facts, preview=opening.strip()[:MAX_PREVIEW_CHARACTERS])
         self.change(settings, record, *writes)
         self.outbox.flush()  # as in Codex, new settings are told before the reply
+        self._update_session()
         self.turn = turn
         self.turn_count += 1
         self.set_status(wire.ACTIVE)
         self.tell("turn/started", turn=turn.row.to_wire())
         if message:
             turn.transcript.announce_message(message)
-        turn.run(work)
+        turn.run(self._prepare_turn, work)
         self.watch_idleness()
         return turn
 
-    async def note_git_info(self) -> None:
-        """What a client has set with thread/metadata/update stays."""
-        if self.record.key and git.is_in_repository(self.settings.cwd):
+    async def _prepare_turn(self) -> Engine:
+        if self.turn_count == 1 and self.record.key and git.is_in_repository(self.settings.cwd):
             info = await asyncio.to_thread(git.describe, self.settings.cwd)
+            # What a client has set with thread/metadata/update stays.
             self.record.facts = replace(self.record.facts, git_info=self.record.facts.git_info or info)
             self.outbox.store(threads.save(self.record))
+        return await self.engine()
 
-    def turn_ended(self, turn: Turn) -> None:
+    def _turn_ended(self, turn: Turn) -> None:
         self.turn = None
-        if turn.row.status == "completed":
+        self.put_up_signpost()
+        if turn.store_error:
+            self.drop_engine()
+        elif turn.row.status != "interrupted":
             # Later, so that a turn/start that was waiting for this one comes first.
-            asyncio.get_running_loop().call_soon(self.pursue_goal)
+            asyncio.get_running_loop().call_soon(self.go_on)
+        paused = turn.row.status == "interrupted" and bool(self.queue.submissions)
+        if paused != self.queue.paused and not self.closing:
+            self.queue = replace(self.queue, paused=paused)
+            self.outbox.store(threads.save_state(self.record.key, "queue", self.queue))
         self.watch_idleness()
 
-    def active_goal(self) -> str | None:
-        pursued = self.settings.goals and not self.settings.planning
-        return self.goal.objective if pursued and self.goal and self.goal.status == "active" else None
+    def put_up_signpost(self) -> None:
+        """Call whenever its history has changed, which some clients tell by the file's time."""
+        if self.record.key and self.turn_count:
+            self._services.database.signposts.put_up(self.id)
 
-    def update_goal(self, goal: Goal, turn_id: str) -> None:
-        self.goal = goal
-        self.outbox.store(threads.save_state(self.record.key, "goal", goal))
-        self.outbox.tell(
-            self.app.clients, "thread/goal/updated", {"threadId": self.id, "turnId": turn_id, "goal": goal}
+    def go_on(self) -> None:
+        """If the thread is free, start its next queued message, or else work on its goal."""
+        if self.turn or self.closing:
+            return
+        try:
+            if self.queue.submissions and not self.queue.paused:
+                self.start_queued(self.queue.submissions[0])
+            elif self.active_goal():
+                self.start_turn(lambda engine, turn: engine.run_turn(turn, []), self.settings)
+        except StoreError as error:
+            self.tell("warning", message=f"the next turn cannot start: {error}")
+
+    def start_queued(self, submission: Submission) -> Turn:
+        """One transaction takes it off the queue and stores its turn, so a crash neither loses nor repeats it."""
+        queue = self.queue.without(submission.id)
+        turn = self.start_turn(
+            lambda engine, turn: engine.run_turn(turn, submission.input),
+            self.settings,
+            user_message(submission.input, submission.client_user_message_id),
+            threads.save_state(self.record.key, "queue", queue),
         )
+        self.queue = queue
+        self.tell("thread/queue/changed")
+        return turn
 
-    def pursue_goal(self) -> None:
-        if self.active_goal() and not (self.turn or self.closing):
-            try:
-                self.start_turn(lambda conversation, turn: conversation.run_turn(turn, []), self.settings)
-            except StoreError as error:
-                self.tell("warning", message=f"the goal cannot go on: {error}")
-
-    async def conversation(self) -> Conversation:
-        """The agent's side of the thread, with the settings in force."""
-        if self._conversation is None:
-            context, self.context = self.context, None
+    async def engine(self) -> Engine:
+        while self._engine is None:
+            context, self.context, dropped = self.context, None, self._engines_dropped
             if context is None:
-                context = await self.app.database.read(read_context, self.record.key)
-            self._conversation = Conversation(self.app.agent, self.settings, context)
-        self._conversation.settings = self.settings.for_agent()
-        return self._conversation
+                context = await self._services.database.read(read_context, self.record.key)
+            if self._engine is None and dropped == self._engines_dropped:  # else what was read is out of date
+                self._engine = self._services.new_engine(self.session, context)
+        return self._engine
 
-    def forget_conversation(self) -> None:
-        """End what its commands left running. The next turn reads the model's input from the store."""
-        if self._conversation:
-            self.app.spawn(self._conversation.close())
-            self._conversation = None
+    def add_context(self, engine: Engine, entries: Sequence[Entry]) -> None:
+        if added := engine.add_context(entries):
+            self.outbox.store(history.add_context(self.record.key, self.turn_count, added, restart=False))
 
-    def _store_failed(self, error: StoreError) -> None:
-        log.error("%s", error)
+    def drop_engine(self) -> None:
+        """The next turn reads the model's input from the store."""
+        self._engines_dropped += 1
+        self.context = None
+        if self._engine:
+            self._services.tasks.spawn(self._engine.close())
+            self._engine = None
+
+    def store_failed(self, error: StoreError) -> None:
+        super().store_failed(error)
         if self.turn:
             self.turn.store_failed(error)
+        elif self.record.key:
+            self.drop_engine()
 
     async def stop(self) -> None:
-        """Interrupt the running turn, and start no other."""
+        """Interrupt the running turn and the background commands, and start nothing more."""
         self.closing = True
         self.watch_idleness()
         if turn := self.turn:
             turn.interrupt()
             await turn.ended.wait()
+        self.session.commands.stop_all()
+
+    def close(self) -> None:
+        """End its processes. Their items are complete and stored when this returns."""
+        self.closing = True
+        self.watch_idleness()
+        self.session.commands.stop_all()
+        self.outbox.flush()
+        self._services.database.signposts.take_down(self.id)
+        self.drop_engine()
+        self._services.tasks.spawn(self.session.close())

@@ -1,7 +1,6 @@
 """A running turn's items, as they are told to subscribers and stored."""
 
 import asyncio
-from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Raw
@@ -10,9 +9,7 @@ from senpid.protocol.envelope import Json, encode, now_ms
 from senpid.server.store import history
 from senpid.server.store.database import Write
 from senpid.server.store.history import ItemKey
-
-if TYPE_CHECKING:
-    from senpid.server.thread import Thread
+from senpid.server.thread_state import ThreadState
 
 SAVE_SECONDS = 0.8  # so that a crash loses less than a second of streamed text
 
@@ -24,7 +21,7 @@ _STREAMS = {
     "content": ("item/reasoning/textDelta", "contentIndex"),
 }
 # These start empty, so there is nothing to store until they have text.
-_STORED_LATE = ("agentMessage", "reasoning")
+_STORED_LATE = ("agentMessage", "plan", "reasoning")
 
 
 class _Stream:
@@ -44,8 +41,9 @@ class _OpenItem:
 
 
 class Transcript:
-    def __init__(self, thread: "Thread", turn_seq: int, turn_id: str) -> None:
+    def __init__(self, thread: ThreadState, turn_seq: int, turn_id: str) -> None:
         self.last_answer: Raw | None = None
+        self.last_text = ""
         self.count = 0
         # Codex says no more of an item that an interrupt cuts. It is stored all the same.
         self.announce_completion = True
@@ -88,14 +86,19 @@ class Transcript:
         if opened.stored:
             self._thread.outbox.store(history.drop_fragments(opened.key))
         if wire["type"] == "agentMessage" and not opened.cut:
-            self.last_answer = Raw(body)
-        if self.announce_completion and not opened.cut:
+            self.last_answer, self.last_text = Raw(body), wire["text"]
+        in_background = self._thread.background_items.pop(wire["id"], None)
+        if in_background or (self.announce_completion and not opened.cut):
             self._thread.tell("item/completed", turnId=self._turn_id, item=Raw(body), completedAtMs=now)
 
-    def cut_open_items(self) -> None:
-        """They are stored, but their completion is not announced."""
+    def move_to_background(self, item_id: str) -> None:
+        """The item stays open, and this transcript goes on serving it after the turn."""
+        self._thread.background_items[item_id] = self.save_progress
+
+    def cut_answer(self) -> None:
+        """What the model was saying is stored, but its completion is not announced."""
         for opened in self._open.values():
-            opened.cut = True
+            opened.cut = opened.wire["type"] in _STORED_LATE
 
     def stream(self, item_id: str, field: str, index: int, text: str) -> None:
         streams = self._open[item_id].streams
@@ -109,6 +112,7 @@ class Transcript:
 
     def _open_stream(self, item_id: str, field: str, index: int) -> _Stream:
         method, index_name = _STREAMS[field]
+        method = "item/plan/delta" if self._open[item_id].wire["type"] == "plan" else method
         where: Json = {"turnId": self._turn_id, "itemId": item_id} | ({index_name: index} if index_name else {})
         if field == "summary":
             self._thread.tell("item/reasoning/summaryPartAdded", **where)

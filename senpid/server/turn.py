@@ -5,11 +5,11 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec.structs import astuple, replace
 
-from senpid.agent.conversation import Conversation
+from senpid.agent.engine import Engine
 from senpid.agent.history import Entry
 from senpid.agent.host import Decision, TokenUsage, TurnCancelled, TurnFailure
 from senpid.agent.items import (
@@ -20,26 +20,26 @@ from senpid.agent.items import (
     Input,
     Item,
     McpToolCall,
+    Plan,
     Reasoning,
 )
 from senpid.errors import SenpidError
 from senpid.protocol.envelope import Json, encode, now_ms
 from senpid.server import wire
-from senpid.server.approvals import DECISIONS, MCP_APPROVAL
+from senpid.server.approvals import DECISIONS, MCP_APPROVAL, Approvals
 from senpid.server.ids import new_id
 from senpid.server.params import GoalStatus
 from senpid.server.settings import LOCAL
 from senpid.server.store import history, threads
 from senpid.server.store.database import StoreError
 from senpid.server.store.history import TurnRow
+from senpid.server.thread_state import ThreadState
 from senpid.server.transcript import Transcript
-
-if TYPE_CHECKING:
-    from senpid.server.thread import Thread
 
 log = logging.getLogger(__name__)
 
-Work = Callable[[Conversation, "Turn"], Awaitable[None]]
+Work = Callable[[Engine, "Turn"], Awaitable[None]]
+Kind = Literal["regular", "shell", "compact", "review"]
 
 
 def user_message(content: Sequence[Input], client_id: str | None) -> Json:
@@ -47,35 +47,57 @@ def user_message(content: Sequence[Input], client_id: str | None) -> Json:
 
 
 class Turn:
-    def __init__(self, thread: "Thread", seq: int, steerable: bool) -> None:
+    def __init__(
+        self, thread: ThreadState, approvals: Approvals, seq: int, kind: Kind, on_end: Callable[["Turn"], None]
+    ) -> None:
         self.thread = thread
         self.row = TurnRow(seq, new_id(), history.RUNNING, None, now_ms(), None)
         self.id = self.row.id
         self.transcript = Transcript(thread, seq, self.id)
         self.ended = asyncio.Event()
-        self.steerable = steerable
+        self.kind = kind
         self.stopping = False
+        self.store_error: StoreError | None = None
         self._steering: list[Json] = []
         self._on_stopped: list[Callable[[], None]] = []
-        self._store_error: StoreError | None = None
-        self._conversation: Conversation | None = None
+        self._approvals, self._on_end = approvals, on_end
+        self._engine: Engine | None = None
+        self._prepared = asyncio.Event()
+        self._beside: set[asyncio.Task[None]] = set()
         self._diff = ""
         self._earlier_usage = thread.usage
         self._unreported: TokenUsage | None = None
         self._charged_at = time.monotonic()
         self._serves_goal = self.active_goal() is not None
 
-    def run(self, work: Work) -> None:
-        self._task = asyncio.create_task(self._run(work))
+    def as_accepted(self) -> Json:
+        """As in the reply to the request that started it."""
+        return self.row._replace(started=None).to_wire()
+
+    def run(self, prepare: Callable[[], Awaitable[Engine]], work: Work) -> None:
+        self._task = asyncio.create_task(self._run(prepare, work))
         # A task that is cancelled before its first step never enters its coroutine.
         self._task.add_done_callback(lambda _: None if self.ended.is_set() else self._end("interrupted"))
 
-    async def _run(self, work: Work) -> None:
+    def run_beside(self, work: Work) -> None:
+        """Do this too, at the same time. The turn lasts until it is done."""
+
+        async def run() -> None:
+            await self._prepared.wait()
+            assert self._engine
+            await work(self._engine, self)
+
+        self._beside.add(asyncio.create_task(run()))
+
+    async def _run(self, prepare: Callable[[], Awaitable[Engine]], work: Work) -> None:
         try:
-            if self.row.seq == 1:
-                await self.thread.note_git_info()
-            self._conversation = await self.thread.conversation()
-            await work(self._conversation, self)
+            try:
+                self._engine = await prepare()
+                self._prepared.set()
+                await work(self._engine, self)
+                await self._finish_the_rest(self._engine)
+            finally:
+                await self._cancel_the_rest()
         except (asyncio.CancelledError, TurnCancelled):
             self._end("interrupted")
         except SenpidError as error:
@@ -86,10 +108,28 @@ class Turn:
         else:
             self._end("completed")
 
+    async def _finish_the_rest(self, engine: Engine) -> None:
+        """A message that came while only the user's own command ran is answered after that."""
+        while self._beside or self._steering:
+            if self._steering:
+                await engine.run_turn(self, [part for message in self.take_steering() for part in message])
+            else:
+                done, _ = await asyncio.wait(self._beside)
+                self._beside -= done
+                for task in done:
+                    task.result()
+
+    async def _cancel_the_rest(self) -> None:
+        if self._beside:
+            self.stopping = True
+            for task in self._beside:
+                task.cancel()
+            await asyncio.wait(self._beside)
+
     def steer(self, message: Json) -> None:
         self._steering.append(message)
-        if self._conversation:
-            self._conversation.cut_answer()
+        if self._engine:
+            self._engine.cut_answer()
 
     def interrupt(self, on_stopped: Callable[[], None] | None = None) -> None:
         """`on_stopped` runs once the work has stopped, just before the ending is told."""
@@ -101,24 +141,25 @@ class Turn:
             self._task.cancel()
 
     def store_failed(self, error: StoreError) -> None:
-        self._store_error = self._store_error or error
+        self.store_error = self.store_error or error
         self.interrupt()
 
     def _end(self, status: str, error: SenpidError | None = None) -> None:
         thread = self.thread
         self.stopping = True
+        for task in self._beside:  # if the turn was cut before its first step
+            task.cancel()
         self.transcript.save_progress()
         if not self._report_usage() and status == "interrupted":
             self._tell_usage()
         if self._diff and status == "completed":
             self.diff_updated(self._diff)  # Codex repeats it after the last answer
-        if not self._store_error:
+        if not self.store_error:
             self._settle_goal(status, error)
             with suppress(StoreError):  # reported through `store_failed`
                 self._store_ending(status, error)
-        if self._store_error:
-            status, error = "failed", self._store_error
-            thread.forget_conversation()
+        if self.store_error:
+            status, error = "failed", self.store_error
             with suppress(StoreError):  # if this is lost too, the turn reads as cut
                 self._store_ending(status, error)
         thread.outbox.flush()
@@ -129,10 +170,10 @@ class Turn:
             self._tell("error", error=wire.turn_error(error), willRetry=False)
         answer = self.transcript.last_answer if status == "completed" else None
         thread.tell("turn/completed", turn=self.row.to_wire([answer], "summary") if answer else self.row.to_wire())
-        thread.app.approvals.withdraw(thread)
+        self._approvals.withdraw(thread)
         thread.outbox.flush()
         self.ended.set()
-        thread.turn_ended(self)
+        self._on_end(self)
 
     def _store_ending(self, status: str, error: SenpidError | None) -> None:
         encoded_error = encode(wire.turn_error(error)) if error else None
@@ -184,7 +225,7 @@ class Turn:
 
     def _tell_usage(self) -> None:
         if usage := self.thread.usage:
-            counts = wire.token_usage(usage, self.thread.app.agent.model)
+            counts = wire.token_usage(usage, self.thread.model)
             self.thread.tell("thread/tokenUsage/updated", **counts | {"turnId": self.id})
 
     def _tell(self, method: str, **params: object) -> None:
@@ -204,11 +245,17 @@ class Turn:
         if not self.stopping:
             self._stop_waiting()
 
-    def message_delta(self, item: AgentMessage, text: str) -> None:
+    def message_delta(self, item: AgentMessage | Plan, text: str) -> None:
         self.transcript.stream(item.id, "text", 0, text)
 
     def reasoning_delta(self, item: Reasoning, part: Literal["summary", "content"], index: int, text: str) -> None:
         self.transcript.stream(item.id, part, index, text)
+
+    def item_backgrounded(self, item: CommandExecution) -> None:
+        self.transcript.move_to_background(item.id)
+
+    def input_typed(self, item: CommandExecution, text: str) -> None:
+        self._tell("item/commandExecution/terminalInteraction", itemId=item.id, processId=item.process_id, stdin=text)
 
     def output_delta(self, item: CommandExecution, text: str) -> None:
         self.transcript.stream(item.id, "aggregatedOutput", 0, text)
@@ -237,7 +284,7 @@ class Turn:
 
     def _store_context(self, entries: Sequence[Entry], restart: bool) -> None:
         # After a lost write, later entries could answer a tool call that was never stored.
-        if not self._store_error:
+        if not self.store_error:
             self.thread.outbox.store(history.add_context(self.thread.record.key, self.row.seq, entries, restart))
 
     def context_compacted(self, tokens: int) -> None:
@@ -246,7 +293,7 @@ class Turn:
             self._set_usage(usage.total, TokenUsage(total_tokens=tokens))
 
     def answer_cut(self) -> None:
-        self.transcript.cut_open_items()
+        self.transcript.cut_answer()
         self._tell_usage()
 
     def take_steering(self) -> Sequence[Sequence[Input]]:
@@ -281,12 +328,12 @@ class Turn:
             method = "item/fileChange/requestApproval"
             params |= {"reason": reason, "grantRoot": None}
             thread.set_status(wire.WAITING)
-        decision = await thread.app.approvals.ask(thread, method, params)
+        decision = await self._approvals.ask(thread, method, params)
         # As in Codex, a declined command is completed first.
         if not isinstance(item, CommandExecution) or decision in ("accept", "acceptForSession"):
             self._stop_waiting()
         return decision
 
     def _stop_waiting(self) -> None:
-        if self.thread.status is wire.WAITING and not self.thread.app.approvals.is_waiting(self.thread):
+        if self.thread.status is wire.WAITING and not self._approvals.is_waiting(self.thread):
             self.thread.set_status(wire.ACTIVE)

@@ -66,7 +66,7 @@ def environments(settings: Settings) -> list[Json]:
     return [local] if settings.has_environment else []
 
 
-def thread(record: Record, model: ModelConfig) -> Json:
+def thread(record: Record, model: ModelConfig, path: str) -> Json:
     """A thread that is not loaded."""
     facts = record.facts
     return {
@@ -86,7 +86,7 @@ def thread(record: Record, model: ModelConfig) -> Json:
         "updatedAt": record.updated // 1_000_000,
         "recencyAt": record.updated // 1_000_000,
         "status": NOT_LOADED,
-        "path": None,
+        "path": path if record.key else None,
         "cwd": record.cwd,
         "environments": None,
         "cliVersion": facts.version,

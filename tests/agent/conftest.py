@@ -43,13 +43,20 @@ async def new_thread(model, api, work, config_file, state, monkeypatch):
     def make(*, config=None, mcp=None, permissions=None, agent=None, history=(), cwd=work, **settings):
         fields = {"name": "mock-model", "base_url": model.base_url, "api": api} | (config or {})
         permissions = Permissions(**permissions or {})
-        agent = agent or Agent(ModelConfig(**fields), mcp or {}, permissions, config_file=config_file, hidden=[state])
+        agent = agent or Agent(
+            ModelConfig(**fields),
+            mcp or {},
+            permissions,
+            config_file=config_file,
+            empty_folder=state / "empty",
+            hidden=[state],
+        )
         threads.append(Thread(agent, ThreadSettings(cwd=str(cwd), **settings), history))
         return threads[-1]
 
     yield make
     for thread in threads:
-        await thread.conversation.close()
+        await thread.session.close()
         await thread.agent.close()
 
 

@@ -11,6 +11,7 @@ import pytest
 from senpid.agent.conversation import Conversation
 from senpid.agent.history import ToolEntry
 from senpid.agent.items import TextInput
+from senpid.agent.session import Session
 from senpid.instance.agent_config import McpServerConfig
 from tests.support import mcp_server
 
@@ -33,6 +34,8 @@ class Recorder:
         self.goal_status = None
         self.decisions = []  # with none left, an approval waits for ever
         self.asked = []
+        self.background = set()
+        self.typed = []
 
     def item_started(self, item):
         self.open[item.id] = item
@@ -40,6 +43,12 @@ class Recorder:
     def item_completed(self, item):
         del self.open[item.id]
         self.items.append(copy.deepcopy(item))
+
+    def item_backgrounded(self, item):
+        self.background.add(item.id)
+
+    def input_typed(self, item, text):
+        self.typed.append(text)
 
     def message_delta(self, item, text):
         assert item.id in self.open
@@ -94,7 +103,8 @@ class Thread(Recorder):
     def __init__(self, agent, settings, history=()):
         super().__init__()
         self.agent = agent
-        self.conversation = Conversation(agent, settings, history)
+        self.session = Session(agent, settings)
+        self.conversation = Conversation(self.session, history)
 
     async def turn(self, *inputs, **options):
         """Run a turn, and return the text of its last item."""
@@ -102,7 +112,7 @@ class Thread(Recorder):
         try:
             await self.conversation.run_turn(self, parts, **options)
         finally:
-            assert not self.open
+            assert self.open.keys() <= self.background
         return getattr(self.items[-1], "text", None) if self.items else None
 
     def start(self, script):

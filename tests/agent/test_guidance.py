@@ -1,6 +1,7 @@
 """AGENTS.md and skills."""
 
 import json
+import re
 
 import pytest
 
@@ -65,7 +66,7 @@ async def test_skills_are_listed_and_read_on_demand(thread, new_thread, model, w
     mine = plant(config_file.parent / "skills/group/mine/SKILL.md", "---\ndescription: Mine\n---\nMY WAY")
     for name, text in {"bare": "text", "empty": "---\nname: x\n---\n", "yaml": "---\na: [\n---\n"}.items():
         plant(work / f".agents/skills/{name}/SKILL.md", text)
-    catalog = thread.agent.skills(str(work))
+    catalog = thread.agent.guidance.skills(str(work))
     assert [(s.name, s.description, s.scope) for s in catalog.skills] == [
         ("ship", "Ship it", "repo"),
         ("mine", "Mine", "user"),
@@ -78,3 +79,31 @@ async def test_skills_are_listed_and_read_on_demand(thread, new_thread, model, w
     assert "STEPS" in model.requests[-1]["messages"][-1]["content"]
     await new_thread(skills=False).turn("please $ship")
     assert "Ship it" not in json.dumps(model.requests[-1])
+
+
+async def test_a_subfolders_instructions_come_once_when_the_model_goes_there(thread, model, work):
+    plant(work / "api/AGENTS.md", "FOR-API")
+    plant(work / "api/v1/CLAUDE.md", "FOR-V1")
+    plant(work / "web/AGENTS.md", "FOR-WEB")
+
+    async def told(script):
+        await thread.turn(script)
+        return re.findall(r"FOR-\w+", json.dumps(model.requests[-1]))
+
+    assert await told("run ls") == []
+    assert await told("write api/v1/a text") == await told(call("read_file", path="api/v1/a")) == ["FOR-API", "FOR-V1"]
+    await thread.conversation.compact(thread)
+    assert await told("run ls web/ api") == ["FOR-API", "FOR-WEB"]
+
+
+async def test_other_agents_instructions_and_skills_are_used(new_thread, model, work, private_home):
+    plant(private_home / ".claude/CLAUDE.md", "MINE")
+    plant(work / "CLAUDE.md", "PROJECT")
+    folders = [work / ".claude", work / ".codex", private_home / ".claude", private_home / ".codex"]
+    skills = [plant(each / f"skills/s{n}/SKILL.md", "---\ndescription: d\n---\nDO") for n, each in enumerate(folders)]
+    thread = new_thread(disabled_skills=("s1",))
+    assert await thread.tool(f"run tail -qn1 {skills[2]} {skills[3]}") == "DODO"
+    assert re.findall(r"^(?:[A-Z]+$|- s\d)", system(model), re.M) == ["MINE", "PROJECT", "- s0", "- s3", "- s2"]
+    plant(work / "AGENTS.md", "PREFERRED")
+    await thread.turn("hi")
+    assert "PREFERRED" in system(model) and "PROJECT" not in system(model)

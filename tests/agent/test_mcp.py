@@ -1,6 +1,7 @@
 """MCP servers, as real processes and over real HTTP."""
 
 import json
+import os
 import re
 import sys
 
@@ -51,7 +52,7 @@ async def test_a_server_of_the_official_sdk(new_thread):
     thread = new_thread(mcp={"sdk": McpServerConfig(sys.executable, ("-c", code), required=True)})
     thread.decisions = ["accept"]
     assert await thread.tool(call("mcp__sdk__add", a=2, b=3)) == "5"
-    (status,) = await thread.agent.mcp_status()
+    (status,) = await thread.agent.mcp.status()
     assert (status.state, list(status.tools), status.resources[0]["uri"]) == (
         "connected",
         ["add"],
@@ -105,7 +106,7 @@ async def test_servers_that_do_not_start_cost_a_warning(new_thread, monkeypatch,
     thread = new_thread(mcp=servers)
     assert await thread.tool("call mcp__good__echo") == "echo"
     assert [warning.split()[2] for warning in thread.warnings] == ["mute", "gone"]
-    assert [status.state for status in await thread.agent.mcp_status()] == [
+    assert [status.state for status in await thread.agent.mcp.status()] == [
         "starting",
         "failed",
         "disabled",
@@ -131,8 +132,34 @@ async def test_a_server_that_died_is_started_again(new_thread):
 async def test_the_list_of_tools_follows_the_server_and_the_config(new_thread, model):
     thread = new_thread(mcp={"t": stdio(enabled_tools=("grow", "grown", "echo"), disabled_tools=("echo",))})
     await thread.turn("call mcp__t__grow")
-    await until(lambda: "grown" in thread.agent.mcp_servers[0].tools)
+    await until(lambda: "grown" in thread.session.mcp_servers[0].tools)
     await thread.turn("hi")
     assert offered(model) == ["mcp__t__grow", "mcp__t__grown"]
     await new_thread(agent=thread.agent, disabled_mcp_servers=("t",)).turn("hi")
     assert not offered(model)
+
+
+async def test_a_server_runs_in_the_project_only_if_that_is_trusted_or_asked_for(new_thread, work, state, monkeypatch):
+    monkeypatch.setenv("FALLS_BACK", "server's")
+    passed = ("NOTES", "FALLS_BACK", "PYTHONPATH")
+    agent = new_thread(mcp={"t": stdio(env_vars=passed), "dot": stdio(cwd=".", env_vars=passed)}).agent
+    shell = {"PATH": f"{work}/.venv/bin", "NOTES": "client's", "PYTHONPATH": f"{work}/src", "OTHER": "x"}
+
+    async def place(thread, server):
+        env = json.loads(await thread.tool(f"call mcp__{server}__env"))
+        assert (env["NOTES"], env["FALLS_BACK"], env.get("OTHER")) == ("client's", "server's", None)
+        return await thread.tool(f"call mcp__{server}__cwd"), env["PATH"], env.get("PYTHONPATH")
+
+    wary, first, second = threads = [new_thread(agent=agent) for _ in range(3)]
+    for thread in threads:
+        thread.session.environment, thread.session.trusted = shell, thread is not wary
+    in_project = (str(work), shell["PATH"], shell["PYTHONPATH"])
+    assert await place(wary, "t") == (str(state / "empty"), os.environ["PATH"], None)
+    assert await place(wary, "dot") == await place(first, "t") == in_project
+
+    pid = int(await first.tool("call mcp__t__pid"))
+    await second.turn("hi")
+    await first.session.close()
+    assert int(await second.tool("call mcp__t__pid")) == pid
+    await second.session.close()
+    assert not psutil.pid_exists(pid)

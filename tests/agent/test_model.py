@@ -74,10 +74,10 @@ async def test_effort_model_and_schema_reach_the_request(new_thread, model, api)
 
 
 async def test_images_are_sent_and_a_missing_one_is_reported(thread, model, work):
-    (work / "a.PNG").write_bytes(b"abc")
+    (work / "a.PNG").write_bytes(b"\x89PNG")
     await thread.turn("say hi", LocalImageInput("a.PNG"), ImageInput("data:x"), LocalImageInput("gone.png"))
     sent = json.dumps(model.requests[0])
-    assert "data:image/png;base64,YWJj" in sent and "data:x" in sent
+    assert "data:image/png;base64,iVBORw==" in sent and "data:x" in sent
     assert thread.warnings == ["gone.png was left out: No such file or directory"]
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from senpid.agent.commands import shell_program
 from senpid.agent.launch import Launch
 from senpid.agent.sandbox import confinement, seatbelt
 from senpid.agent.settings import ExternalSandbox, FullAccess, ReadOnly, WorkspaceWrite
-from senpid.agent.tools.shell import shell_program
-from tests.agent.harness import git, linux_only, running, works
+from tests.agent.harness import git, linux_only, works
 from tests.support.model import call
 from tests.support.waiting import until
 
@@ -201,13 +201,6 @@ async def test_a_new_inner_repository_does_not_unlock_the_outer_one(new_thread, 
 
 
 @linux_only
-async def test_a_confined_background_process_ends_with_its_command(thread):
-    nap = f"600.{uuid.uuid4().int}"
-    await thread.turn(f"run setsid sleep {nap} &")
-    await until(lambda: not running(nap))
-
-
-@linux_only
 @pytest.mark.parametrize("broken", [False, True], ids=["missing", "broken"])
 async def test_with_no_sandbox_every_command_is_asked_or_refused(new_thread, scratch, work, monkeypatch, broken):
     if broken:
@@ -232,8 +225,8 @@ async def test_paths_stay_out_of_the_macos_profile(new_thread, scratch):
     odd = scratch / '") (allow default) ("'
     odd.mkdir()
     thread = new_thread(cwd=odd)
-    argv = seatbelt.confine("x", Launch(["true"], "/", {}), thread.agent.access(thread.conversation.settings)).argv
-    assert "allow default" not in argv[2] and "network" not in argv[2]
+    argv = seatbelt.confine("x", Launch(["true"], "/", {}), thread.session.access()).argv
+    assert "allow default" not in argv[2] and "network-outbound" not in argv[2]
     assert any(word.endswith(f"={odd}") for word in argv[3:])
 
 
@@ -241,7 +234,7 @@ async def test_the_macos_profile_hides_other_processes_and_has_what_common_progr
     """macOS cannot be run here. In a profile the last matching rule wins, so the order is what is checked."""
     (private_home / ".ssh").mkdir()
     thread = new_thread(sandbox=WorkspaceWrite(network_access=True))
-    argv = seatbelt.confine("x", Launch(["true"], "/", {}), thread.agent.access(thread.conversation.settings)).argv
+    argv = seatbelt.confine("x", Launch(["true"], "/", {}), thread.session.access()).argv
     rules = [line.partition(" ;")[0] for line in argv[2].splitlines()]
     assert all(rule.count("(") == rule.count(")") for rule in rules)
     about_processes = [rule for rule in rules if "process-info*" in rule]

@@ -8,7 +8,7 @@ import pytest
 
 from senpid.agent.host import TurnCancelled
 from senpid.agent.items import CommandExecution
-from senpid.agent.process import KEPT_BYTES
+from senpid.agent.output import KEPT_BYTES
 from senpid.agent.settings import (
     ApprovalKinds,
     FullAccess,
@@ -67,11 +67,12 @@ async def test_an_interrupt_ends_even_what_left_the_process_group(new_thread, sa
     await until(lambda: not running(nap))
 
 
-async def test_a_free_background_process_lasts_until_its_thread_closes(new_thread, nap):
-    thread = new_thread(sandbox=FullAccess())
-    assert await thread.tool(f"run sleep {nap} & echo started") == "started\n"
+@either_way
+async def test_what_left_the_process_group_lasts_until_its_thread_closes(new_thread, sandbox, nap):
+    thread = new_thread(sandbox=sandbox)
+    assert (await thread.tool(f"run set -m; sleep {nap} & echo started")).startswith("started\n")
     await until(lambda: running(nap))
-    await thread.conversation.close()
+    await thread.session.close()
     await until(lambda: not running(nap))
 
 

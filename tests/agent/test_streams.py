@@ -85,6 +85,6 @@ async def test_sealed_reasoning_returns_only_to_its_own_model(new_thread, model)
     thread = new_thread(config={"api": "responses"})
     await thread.turn("think hm")
     await thread.turn("say same")
-    thread.conversation.settings = msgspec.structs.replace(thread.conversation.settings, model="other")
+    thread.session.settings = msgspec.structs.replace(thread.session.settings, model="other")
     await thread.turn("say other")
     assert ["sealed" in json.dumps(body["input"]) for body in model.requests] == [False, True, False]

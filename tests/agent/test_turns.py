@@ -1,6 +1,7 @@
 """The turn loop: steering, interruption, goals, compaction, and a whole piece of work."""
 
 import asyncio
+import itertools
 import json
 import shutil
 import subprocess
@@ -9,12 +10,16 @@ import uuid
 
 import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from senpid.agent.history import AssistantEntry, Entry, ToolCall, ToolEntry, UserEntry, missing_results
 from senpid.agent.host import TurnFailure
-from senpid.agent.items import CommandExecution, ContextCompaction, FileChange
-from tests.agent.harness import git, interrupt, running
-from tests.support.model import Refuse, call, steps, together
+from senpid.agent.items import AgentMessage, CommandExecution, ContextCompaction, FileChange, ImageView, Plan
+from senpid.agent.plan import PlanSplitter
+from senpid.agent.repetition import ADVICE, STOP_AT
+from tests.agent.harness import Recorder, git, interrupt, running
+from tests.support.model import Refuse, call, is_output, steps, together
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -106,10 +111,58 @@ async def test_history_cut_by_a_crash_is_repaired(new_thread, model):
         (call("shell", command="a\0b"), "null byte"),
         (call("shell", command="ls", workdir="gone"), "not a folder"),
         (call("read_file", path="a\0b"), "null"),
+        (call("read_file", path="gone"), "No such file"),
+        (call("edit_file", path="a", old_text="new", new_text="x"), "not in the file"),
+        (call("view_image", path="a"), "only PNG"),
+        (call("write_file", path="/a", content=""), "Refused"),
+        ("escalate true", "Refused"),
     ],
 )
-async def test_the_model_is_told_of_its_mistakes(thread, script, words):
+async def test_the_model_and_the_user_are_told_of_a_failed_call(new_thread, work, script, words):
+    (work / "a").write_text("old")
+    thread = new_thread(approval="never")
     assert words in await thread.tool(script)
+    (item,) = thread.of(CommandExecution)
+    assert item.status in ("failed", "declined") and words in item.aggregated_output
+
+
+@pytest.mark.parametrize("cycle", [["call nothing {}"], ["run echo a", call("read_file", path="gone")]])
+async def test_a_turn_that_repeats_itself_is_warned_and_then_stopped(thread, cycle):
+    with pytest.raises(TurnFailure, match=r"same .* call with the same result"):
+        await thread.turn(steps(*cycle * 200))
+    warned = [ADVICE in result for result in thread.results]
+    assert len(warned) <= (STOP_AT + 1) * len(cycle) and not any(warned[: 2 * len(cycle)]) and warned[-1]
+    assert await thread.turn("say usable") == "usable"
+
+
+async def test_equal_calls_in_one_reply_or_between_different_edits_are_no_repetition(thread):
+    await thread.turn(together(*["call nothing {}"] * (STOP_AT + 1)))
+    await thread.turn(steps(*(step for n in range(STOP_AT + 1) for step in (f"write a {n}", "call nothing {}"))))
+    assert not any(ADVICE in result for result in thread.results)
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+async def test_an_image_reaches_the_model_after_the_results(thread, model, work, state):
+    (work / "shot").write_bytes(b"GIF89a")
+    await thread.turn(together(call("view_image", path="shot"), call("view_image", path=f"{state}/token")))
+    *_, first, second, image = model.requests[-1].get("messages") or model.requests[-1]["input"]
+    assert is_output(first) and "hidden" in str(second) and "data:image/gif;base64,R0lGODlh" in str(image)
+    assert [item.path for item in thread.of(ImageView)] == [f"{work}/shot"]
+
+
+@given(st.lists(st.integers(1, 20), min_size=1))
+def test_a_plan_is_split_from_its_answer_wherever_the_deltas_are_cut(sizes):
+    text, listener, message = "a <b\n<proposed_plan>\n1. x < y\n</proposed_plan>\nc <prop", Recorder(), AgentMessage()
+    splitter = PlanSplitter(listener)
+    splitter.item_started(message)
+    for size in itertools.cycle(sizes):
+        splitter.message_delta(message, text[:size])
+        if not (text := text[size:]):
+            break
+    splitter.item_completed(message)
+    shown = [(type(item), item.text) for item in listener.items]
+    assert shown == [(AgentMessage, "a <b\n"), (Plan, "1. x < y\n"), (AgentMessage, "c <prop")]
+    assert "".join(listener.deltas) == "".join(text for _, text in shown) and not listener.open
 
 
 async def test_a_disabled_tool_is_neither_offered_nor_run(new_thread, model):

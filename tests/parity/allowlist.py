@@ -56,7 +56,7 @@ def like(pattern):
 
 
 def _is_unfinished(item):
-    cut_answer = item["type"] == "agentMessage" and item["text"] == "held "
+    cut_answer = item.get("type") == "agentMessage" and item["text"] == "held "
     return cut_answer or item.get("status") in ("declined", "inProgress")
 
 
@@ -70,15 +70,15 @@ ALLOWLIST = (
     Allowed("codexHome", "<folder>/codex", like("<folder>/senpid/.*"), HANDSHAKE, "it has its own folder"),
     Allowed("cliVersion", ANY, like(r"\d.*"), "turn", "it is senpid's version"),
     Allowed("modelProvider", "mock", "senpid", "turn", "it has one provider, the model of its config"),
-    Allowed("path", like(r".*\.jsonl"), None, "turn", "threads are in one database, not in a file each"),
+    Allowed(
+        "path", like(r".*\.jsonl"), like(r".*/loaded/.*\.txt"), "turn", "threads are in one database, not a file each"
+    ),
     # It lacks a feature of Codex's.
     Allowed("readStates?", ANY, ABSENT, "paging-and-search", "it does not track what was read"),
     Allowed("daybreakProgramPropagationEnrolled", False, ABSENT, "turn", "there is no Codex account"),
     Allowed("modelContextWindow", ANY, None, "turn", "Codex guesses for an unknown model; senpid needs it configured"),
     Allowed("cacheWriteInputTokens", 0, ABSENT, "turn", "it does not count these; the schema's default is 0"),
-    Allowed("processId", "<processId>", ABSENT, APPROVAL, "a command has no terminal to write to later"),
-    Allowed("source", like("agent|unifiedExecStartup"), ABSENT, APPROVAL, "only the agent runs commands, the default"),
-    Allowed("proposedExecpolicyAmendment", ANY, ABSENT, APPROVAL, "it has no rules file to amend"),
+    Allowed("proposedExecpolicyAmendment", ANY, ABSENT, APPROVAL, "its rules are in its config"),
     Allowed(
         "availableDecisions",
         ANY,
@@ -104,7 +104,15 @@ ALLOWLIST = (
         "each estimates its own context after a compaction",
     ),
     # It tells more.
-    Allowed(r"turns\[\].items\[\]", ABSENT, _is_unfinished, "interrupt", "history has cut, declined and running items"),
+    Allowed(
+        r"turns\[\].items\[\]|data\[\].metadata",
+        ABSENT,
+        lambda value: value == {"data": [], "nextCursor": None} or _is_unfinished(value),
+        "interrupt",
+        "history has cut, declined and running items; and a listed turn has `metadata`, as from Codex 0.177 on",
+    ),
+    Allowed("processId", None, "<processId>", APPROVAL, "a command that needs approval can go to the background too"),
+    Allowed("source", "agent", "unifiedExecStartup", APPROVAL, "the same"),
     Allowed("requestApproval: params.reason", None, like("the sandbox .*"), "file-change", "it says why it asks"),
     Allowed("codexErrorInfo", "other", "badRequest", "failing-model", "it names the kind of failure"),
     Allowed(

@@ -9,7 +9,6 @@ from websockets.exceptions import InvalidStatus
 
 from senpid import __version__
 from senpid.protocol.limits import MAX_REQUESTS_IN_FLIGHT
-from senpid.server.registry import METHODS
 from tests.support import schema
 from tests.support.peer import text_input
 from tests.support.waiting import DEADLINE
@@ -165,7 +164,12 @@ async def test_any_params_get_an_answer_and_no_internal_error(site, peer):
     }
     places = {"cwd": folders, "roots": [[each] for each in folders], "cwds": [[each] for each in folders]}
     rng = random.Random(4)
-    for method in sorted(METHODS.keys() - {"thread/delete", "thread/archive"}):
+    likely |= {"command": ["true", ["true"]], "target": [{"type": "uncommittedChanges"}], "edits": [[]]}
+    known = schema.variants("ClientRequest")
+    replies = {method: await peer.reply(await peer.request(method, {})) for method in known}
+    answered = {method for method, reply in replies.items() if reply.get("error", {}).get("code") != -32601}
+    assert {"thread/start", "command/exec"} <= answered
+    for method in sorted(answered - {"thread/delete", "thread/archive"}):
         fields, required = schema.params_fields(method)
         for _ in range(30):
             names = required + rng.sample(fields, min(len(fields), rng.randrange(3)))

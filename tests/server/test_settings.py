@@ -115,3 +115,19 @@ async def test_settings_update_changes_this_threads_model_and_effort_only(site, 
     assert [request["model"] for request in model.requests] == ["other", "mock-model"]
     assert model.requests[0]["reasoning"]["effort"] == "high"
     assert (site.home / "config.toml").read_text() == config
+
+
+async def test_the_terminal_ui_gets_no_wider_rights_than_it_states_and_is_told_how_to(site, server):
+    ui = await server.connect(name="codex-tui")
+    trust = {"keyPath": f'projects."{site.project}".trust_level', "value": "trusted", "mergeStrategy": "replace"}
+    await ui.call("config/value/write", trust)
+    started = await ui.call("thread/start", {"permissions": ":read-only"})
+    assert started["sandbox"]["type"] == "readOnly"
+    assert "-s workspace-write" in (await ui.event("warning"))["params"]["message"]
+
+    thread = started["thread"]["id"]
+    mode = {"mode": "plan", "settings": {"model": "mock-model"}}
+    await ui.turn(thread, "say planning", collaborationMode=mode)
+    for wider in ({"collaborationMode": mode | {"mode": "default"}}, {"permissions": ":workspace"}):
+        error = await ui.refused("thread/settings/update", {"threadId": thread} | wider)
+        assert f"`{next(iter(wider))}`" in error["message"]

@@ -1,8 +1,7 @@
-import re
-
 import psutil
 import pytest
 
+from tests.server.conftest import MCP_SERVER
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -162,18 +161,26 @@ async def test_an_ephemeral_thread_is_never_stored(site, peer):
 
 
 async def test_an_idle_thread_unloads_with_its_processes_and_comes_back_whole(site):
+    site.configure(MCP_SERVER + 'cwd = "."\n')
     peer = await (await site.start(SENPID_THREAD_UNLOAD_SECONDS="0.05")).connect()
+    assert (await peer.call("config/read"))["config"]["thread_unload_delay_secs"] == 0.05
     thread = await peer.start_thread(sandbox="danger-full-access")
-    answer = await peer.turn(thread, "run sleep 300 >/dev/null 2>&1 & echo pid=$!")
-    sleeper = psutil.Process(int(re.search(r"pid=(\d+)", answer)[1]))
+    about = {"threadId": thread}
+    answers = [await peer.turn(thread, script) for script in ("call mcp__t__pid", "run sleep 300 & echo $!")]
+    processes = [psutil.Process(int(answer.split()[1])) for answer in answers]
     before = await peer.history(thread)
-    assert (await peer.call("thread/unsubscribe", {"threadId": thread}))["status"] == "unsubscribed"
+    assert (await peer.call("thread/unsubscribe", about))["status"] == "unsubscribed"
     await peer.event("thread/closed", threadId=thread)
-    await until(lambda: is_gone(sleeper))
+    await until(lambda: all(map(is_gone, processes)))
+    assert (await peer.call("thread/queue/list", about))["data"] == []
+    assert await peer.call("thread/goal/get", about) == {"goal": None}
+    assert (await peer.refused("thread/backgroundTerminals/list", about))["message"].startswith("thread not found")
     assert (await peer.call("thread/loaded/list"))["data"] == []
-    await peer.call("thread/resume", {"threadId": thread, "excludeTurns": True})
-    assert await peer.history(thread) == before
-    assert (await peer.turn(thread, "recall")).startswith("run sleep 300")
+    await peer.call("thread/resume", about | {"excludeTurns": True})
+    after = await peer.history(thread)
+    sleeps = [turns[1]["items"].pop(1) for turns in (before, after)]
+    assert after == before and [item["status"] for item in sleeps] == ["inProgress", "failed"]
+    assert "run sleep 300" in await peer.turn(thread, "recall")
 
 
 def is_gone(process):
@@ -181,3 +188,28 @@ def is_gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+async def test_a_revert_drops_turns_from_history_search_and_the_models_input(site, server, peer):
+    thread = await peer.start_thread()
+    about = {"threadId": thread}
+    for script in ("say kept", "write needle text", "run sleep 600 &"):
+        await peer.turn(thread, script)
+    await peer.call("thread/compact/start", about)
+    await peer.start_turn(thread, "hold a")
+    kept, second, *_ = await peer.history(thread)
+    assert "turn not found" in (await peer.refused("thread/revert", about | {"beforeTurnId": "x"}))["message"]
+    await peer.call("thread/revert", about | {"beforeTurnId": second["id"]})
+    await peer.event("thread/reverted", threadId=thread)
+    assert await peer.history(thread) == [kept] and (site.project / "needle").exists()
+    assert (await peer.call("thread/search", {"searchTerm": "needle"}))["data"] == []
+    assert (await peer.call("thread/backgroundTerminals/list", about))["data"] == []
+    assert await peer.turn(thread, "recall") == "say kept"
+
+    said = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "say injected"}]}
+    await peer.call("thread/inject_items", about | {"items": [said, {"type": "other"}]})
+    await peer.refused("thread/inject_items", about | {"items": [{"type": "function_call"}]})
+    await server.kill()
+    peer = await (await site.start()).connect()
+    await peer.call("thread/resume", about)
+    assert await peer.turn(thread, "recall") == "say kept | recall | say injected"

@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from tests.support.model import steps
 from tests.support.peer import text_input
 from tests.support.waiting import until
 
@@ -194,3 +195,26 @@ async def test_the_first_turn_notes_the_repository_without_credentials(site, pee
     await peer.turn(await peer.start_thread(), "say a")
     (listed,) = (await peer.call("thread/list", {}))["data"]
     assert listed["gitInfo"] == {"sha": None, "branch": "trunk", "originUrl": shown}
+
+
+async def test_a_review_is_one_read_only_turn(site, model, peer):
+    thread = await peer.start_thread(sandbox="danger-full-access", approvalPolicy="never")
+    about = {"threadId": thread}
+
+    async def review(**target):
+        return (await peer.call("review/start", about | {"target": target}))["turn"]["id"]
+
+    await peer.ending(await review(type="custom", instructions=steps("write a text", "say no bugs")))
+    entered, *_, exited = (await peer.history(thread))[0]["items"]
+    assert (entered["type"], exited["type"], exited["review"]) == ("enteredReviewMode", "exitedReviewMode", "no bugs")
+    assert not (site.project / "a").exists()
+    assert await peer.turn(thread, "write a text") == "ran: Created a."
+    await peer.ending(await review(type="baseBranch", branch="a; b"))
+    assert "--merge-base 'a; b'" in str(model.requests[-1]["input"][-1])
+
+    since, turn = len(peer.frames), await review(type="custom", instructions="hold a")
+    await peer.event("item/agentMessage/delta", since)
+    error = await peer.refused("turn/steer", about | {"expectedTurnId": turn, "input": text_input("x")})
+    assert error["data"]["codexErrorInfo"] == {"activeTurnNotSteerable": {"turnKind": "review"}}
+    await peer.call("turn/interrupt", about | {"turnId": turn})
+    assert peer.events("item/completed")[-1]["item"]["type"] == "exitedReviewMode"

@@ -1,8 +1,11 @@
 """The pinned Codex, set up so that it talks to nothing but the scripted model."""
 
+import os
+
 from codex_cli_bin import bundled_codex_path
 
-CODEX = str(bundled_codex_path())
+# To run the tests against another release, name its binary in this variable.
+CODEX = os.environ.get("TEST_CODEX") or str(bundled_codex_path())
 
 CONFIG = """\
 model = "mock-model"

@@ -12,13 +12,16 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import codex_cli_bin
 import jsonschema
+
+from tests.support.codex import CODEX
 
 # The methods whose result type is not named after their params type.
 RESULT_TYPES = {
     "account/rateLimits/read": "GetAccountRateLimitsResponse",
     "account/usage/read": "GetAccountTokenUsageResponse",
+    "config/batchWrite": "ConfigWriteResponse",
+    "config/value/write": "ConfigWriteResponse",
     "configRequirements/read": "ConfigRequirementsReadResponse",
     "remoteControl/status/read": "RemoteControlStatusReadResponse",
 }
@@ -27,7 +30,7 @@ RESULT_TYPES = {
 @functools.cache
 def definitions():
     with tempfile.TemporaryDirectory() as folder:
-        command = [codex_cli_bin.bundled_codex_path(), "app-server", "generate-json-schema", "--experimental"]
+        command = [CODEX, "app-server", "generate-json-schema", "--experimental"]
         home = {"HOME": folder, "CODEX_HOME": folder}
         Path(folder, "config.toml").write_text("check_for_update_on_startup = false\n")
         subprocess.run([*command, "--out", f"{folder}/out"], env=home, check=True, capture_output=True)

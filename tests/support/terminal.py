@@ -49,6 +49,13 @@ class Terminal:
     def screen(self):
         return self._tmux("capture-pane", "-p", "-J", "-S", "-500")
 
+    def visible(self):
+        """Only what is in the window now."""
+        return self._tmux("capture-pane", "-p")
+
+    def paste(self, text):
+        self._tmux("set-buffer", "--", text, ";", "paste-buffer", "-p")
+
     def wait_for(self, text, count=1):
         try:
             wait_until(lambda: self.screen().count(text) >= count)
@@ -60,8 +67,8 @@ class Terminal:
 
     def submit(self, text):
         """Paste a line and press Enter. Typed this fast, Codex would take Enter for part of a paste."""
-        shown = self.screen().count(text)
-        self._tmux("set-buffer", "--", text)
-        self._tmux("paste-buffer", "-p")
-        self.wait_for(text, shown + 1)
+        typed = text.removeprefix("!")  # which Codex shows as the prompt
+        shown = self.screen().count(typed)
+        self.paste(text)
+        self.wait_for(typed, shown + 1)
         self.press("Enter")

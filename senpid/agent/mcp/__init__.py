@@ -1,1 +1,1 @@
-"""MCP servers, each shared by all threads."""
+"""MCP servers: where each runs, and the connection to it."""

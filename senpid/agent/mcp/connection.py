@@ -5,7 +5,6 @@ import contextlib
 import os
 import sys
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -16,9 +15,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from senpid import __version__
-from senpid.agent.environment import inherited_variables
-from senpid.agent.launch import TREE_VARIABLE
-from senpid.agent.mcp.server import McpFailure
+from senpid.agent.mcp.failure import McpFailure
+from senpid.agent.mcp.placement import Placement
 from senpid.agent.model.api import Json
 from senpid.errors import describe
 from senpid.instance.agent_config import McpServerConfig
@@ -27,13 +25,13 @@ _MAX_PAGES = 100
 
 
 class Connection:
-    def __init__(self, config: McpServerConfig, config_folder: Path) -> None:
+    def __init__(self, config: McpServerConfig, place: Placement) -> None:
         self.tools: dict[str, Json] = {}
         self.resources: list[Json] = []
         self.templates: list[Json] = []
         self.lost = False
         self._config = config
-        self._config_folder = config_folder
+        self._place = place
         self._client: Client | None = None
         self._news = asyncio.Event()  # the tools changed, or the connection is lost
 
@@ -88,8 +86,8 @@ class Connection:
             parameters = StdioServerParameters(
                 command=os.path.expanduser(config.command or ""),
                 args=list(config.args),
-                cwd=self._config_folder / os.path.expanduser(config.cwd) if config.cwd else None,
-                env=config.env | inherited_variables([*config.env_vars, TREE_VARIABLE]),
+                cwd=self._place.cwd,
+                env=dict(self._place.environment),
             )
             transport = stdio_client(parameters, sys.stderr)
         identity = types.Implementation(name="senpid", version=__version__)

@@ -1,14 +1,15 @@
-"""One configured MCP server: started on demand, in a task of its own, and again after it fails."""
+"""One running copy of an MCP server: started on demand, in a task of its own, and again after it fails."""
 
 import asyncio
 import contextlib
 import importlib
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
+from senpid.agent.mcp.failure import McpFailure
+from senpid.agent.mcp.placement import Placement
 from senpid.agent.model.api import Json
 from senpid.instance.agent_config import McpServerConfig
 
@@ -19,10 +20,6 @@ GRACE_SECONDS = 5.0  # how long after its launch a server that is not `required`
 RETRY_SECONDS = 30.0
 
 State = Literal["notStarted", "starting", "connected", "failed", "disabled"]
-
-
-class McpFailure(Exception):
-    """A server did not start, or a call got no result."""
 
 
 class McpStatus(Struct, frozen=True):
@@ -36,12 +33,14 @@ class McpStatus(Struct, frozen=True):
 
 
 class McpServer:
-    def __init__(self, name: str, config: McpServerConfig, config_folder: Path) -> None:
+    """With no `place` it is disabled."""
+
+    def __init__(self, name: str, config: McpServerConfig, place: Placement | None) -> None:
         self.name = name
         self.config = config
-        self.state: State = "notStarted" if config.enabled else "disabled"
+        self.state: State = "notStarted" if place else "disabled"
         self.error: str | None = None
-        self._config_folder = config_folder
+        self.place = place
         self._connection: Connection | None = None
         self._tasks: set[asyncio.Task[None]] = set()  # an old one may still be winding down
         self._settled = asyncio.Event()
@@ -94,6 +93,8 @@ class McpServer:
 
     async def close(self) -> None:
         self.state = "disabled"
+        self._settled.set()
+        self._grace_over.set()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -112,7 +113,8 @@ class McpServer:
         await asyncio.to_thread(importlib.import_module, "senpid.agent.mcp.connection")  # most of a second
         from senpid.agent.mcp.connection import Connection
 
-        connection = Connection(self.config, self._config_folder)
+        assert self.place
+        connection = Connection(self.config, self.place)
         with contextlib.ExitStack() as stack:
             stack.callback(settled.set)
             stack.callback(grace_over.set)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Literal
 
 from senpid.agent.history import AssistantEntry, SealedReasoning, ToolCall
-from senpid.agent.host import Host, TokenUsage
+from senpid.agent.host import Listener, TokenUsage
 from senpid.agent.items import AgentMessage, Reasoning
 
 Channel = tuple[Literal["message", "summary", "content"], int]
@@ -14,7 +14,7 @@ MESSAGE: Channel = ("message", 0)
 class Reply:
     """Collects deltas, and passes on as one those that came between two calls of `flush`."""
 
-    def __init__(self, host: Host | None) -> None:
+    def __init__(self, host: Listener | None) -> None:
         self.calls: list[ToolCall] = []
         self.sealed: list[SealedReasoning] = []
         self.usage: TokenUsage | None = None

@@ -1,7 +1,7 @@
 """One table of rights by path, from which both the command sandbox and the file tools work.
 
-The table is built in three steps, and each can only take away from the one before: the writable
-roots are opened, the secrets are hidden, and whatever could undo that is made read-only.
+The table is built in three steps: the writable roots are opened, the secrets are hidden, and whatever
+could undo that is made read-only. A rule for the command opens its own roots, but no secret.
 
 Commands can change the disk between two uses of the table. So a symlink inside a writable folder
 is never allowed to widen a right, and nothing that a repository holds is taken on trust.
@@ -10,7 +10,6 @@ is never allowed to widen a right, and nothing that a repository holds is taken 
 import contextlib
 import os
 import shutil
-import unicodedata
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
@@ -18,7 +17,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from senpid.agent.sandbox import credentials, git
-from senpid.agent.sandbox.paths import links_to, real
+from senpid.agent.sandbox.paths import Disk, real
 from senpid.agent.settings import ReadOnly, ThreadSettings, WorkspaceWrite
 from senpid.instance.agent_config import CommandRule, Permissions
 
@@ -62,7 +61,7 @@ class Access:
         self.problems: list[str] = []
         self.forbidden: list[Path] = []  # read-only paths that do not exist, so that no mount can guard them
         self._by_identity: dict[Hashable, Right] = {}
-        self._identities: dict[Path, Hashable] = {}
+        self._disk = Disk()
         self._set(Path("/"), Right.READ if self.confined else Right.WRITE)
         if not isinstance(policy, ReadOnly | WorkspaceWrite):
             return
@@ -72,29 +71,32 @@ class Access:
         granted = _rule_roots(rule, cwd) if rule else []
         roots = [*projects, *_temporary_folders(policy, environment)]
         # A read-only thread may have been able to write a moment ago.
-        self._changeable = [real(folder) for folder in (cwd, Path("/tmp"), *roots, *granted)]
+        self._changeable = [self._disk.real(folder) for folder in (cwd, Path("/tmp"), *roots, *granted)]
 
         for root in roots:
             if os.path.isdir(root) and self._can_trust(root):
-                self._set(real(root), Right.WRITE)
+                self._set(self._disk.real(root), Right.WRITE)
         hidden = self._hide(cwd, secrets, environment)
-        granted = [real(root) for root in granted if self._can_trust(root) and self.right(real(root)) is not Right.NONE]
+        granted = [
+            self._disk.real(root)
+            for root in granted
+            if self._can_trust(root) and self.right(self._disk.real(root)) is not Right.NONE
+        ]
         for root in granted:
             self._set(root, Right.WRITE)
 
-        config_folder = real(secrets.config_folder)
+        config_folder = self._disk.real(secrets.config_folder)
         if self.right(config_folder.parent) is Right.WRITE:
             with contextlib.suppress(OSError):  # a mount needs a folder, and a command must not make it first
                 config_folder.mkdir(0o700, parents=True)
         for path in hidden:
             self._protect(path)
-        self._protect_git([*projects, *granted], git.own_metadata(real(cwd)) if rule else [], granted)
+        self._protect_git([*projects, *granted], git.own_metadata(self._disk.real(cwd)) if rule else [], granted)
         self.problems += self._read_only_roots(projects)
 
     def right(self, path: Path) -> Right:
         """The right to a path that holds no symlink."""
-        rights = (self._by_identity.get(self._identity(each)) for each in (path, *path.parents))
-        return next(right for right in rights if right is not None)
+        return self._right_of(self._disk.lineage(path))
 
     def tool_right(self, path: Path) -> Right:
         """The same for the file tools, which run in the server and so would see its own /proc."""
@@ -110,12 +112,13 @@ class Access:
         return [
             (path, right)
             for path, right in sorted(self.rules.items())
-            if path == path.parent or right is Right.WRITE or right is not self.right(path.parent)
+            if not (above := self._disk.lineage(path)[1:]) or right is Right.WRITE or right is not self._right_of(above)
         ]
 
     def pinned(self) -> set[Path]:
         """Writable folders that must not be renamed, since that would carry a rule's path away."""
-        parents = {parent for path, _ in self.layers() for parent in path.parents}
+        folders = {path.parent for path, _ in self.layers()}
+        parents = {parent for folder in folders for parent in (folder, *folder.parents)}
         return {parent for parent in parents - self.rules.keys() if self.right(parent) is Right.WRITE}
 
     def remove_forbidden(self) -> list[Path]:
@@ -128,53 +131,54 @@ class Access:
                 shutil.rmtree(path)
         return made
 
-    def _identity(self, path: Path) -> Hashable:
-        """One file can have several real paths: on macOS through a firmlink, or in another case."""
-        if path not in self._identities:
-            try:
-                status = os.lstat(path)
-                self._identities[path] = status.st_dev, status.st_ino
-            except OSError:
-                name = unicodedata.normalize("NFD", path.name).casefold()
-                self._identities[path] = self._identity(path.parent), name
-        return self._identities[path]
+    def _right_of(self, lineage: Sequence[Hashable]) -> Right:
+        return next(self._by_identity[identity] for identity in lineage if identity in self._by_identity)
 
     def _set(self, path: Path, right: Right) -> None:
-        self.rules[path] = self._by_identity[self._identity(path)] = right
+        self.rules[path] = self._by_identity[self._disk.lineage(path)[0]] = right
 
     def _can_trust(self, path: Path) -> bool:
         """A command could have planted a link inside a root, to turn this path towards anywhere."""
-        return not any(link.is_relative_to(root) for link in links_to(path) for root in self._changeable)
+        return not any(link.is_relative_to(root) for link in self._disk.links_to(path) for root in self._changeable)
 
     def _hide(self, cwd: Path, secrets: Secrets, environment: Mapping[str, str]) -> list[Path]:
         """Hide the secrets, open what is readable inside them, and return the secrets' paths."""
         allowed = [Path(os.path.expanduser(path)) for path in secrets.permissions.readable_paths]
-        readable = [real(path) for path in allowed if self._can_trust(path)]
+        readable = [self._disk.real(path) for path in allowed if self._can_trust(path)]
         hidden = [
             path
             for path in credentials.find(os.environ, environment)
-            if not any(map(path.is_relative_to, allowed)) and not any(map(real(path).is_relative_to, readable))
+            if not any(map(path.is_relative_to, allowed))
+            and not any(map(self._disk.real(path).is_relative_to, readable))
         ]
         self.stand_ins = {
-            real(path): credentials.STAND_INS[path.name] for path in hidden if path.name in credentials.STAND_INS
+            self._disk.real(path): credentials.STAND_INS[path.name]
+            for path in hidden
+            if path.name in credentials.STAND_INS
         }
         hidden += [cwd / os.path.expanduser(path) for path in secrets.permissions.hidden_paths]
         hidden += secrets.own
         for path in hidden:
-            self._set(real(path), Right.NONE)
+            self._set(self._disk.real(path), Right.NONE)
 
-        readable = [path for path in readable if not any(path.is_relative_to(real(own)) for own in secrets.own)]
-        readable += [real(folder) / "skills" for folder in secrets.user_folders()]
+        readable = [
+            path for path in readable if not any(path.is_relative_to(self._disk.real(own)) for own in secrets.own)
+        ]
+        readable += [self._disk.real(folder) / "skills" for folder in secrets.user_folders()]
         if self._can_trust(cwd):
-            readable += [git.repository_root(real(cwd)) or real(cwd), real(cwd)]
+            readable += [git.repository_root(self._disk.real(cwd)) or self._disk.real(cwd), self._disk.real(cwd)]
         for path in readable:
-            if self.right(path) is Right.NONE and self._identity(path) not in self._by_identity and path == real(path):
+            if (
+                self.right(path) is Right.NONE
+                and self._disk.lineage(path)[0] not in self._by_identity
+                and path == self._disk.real(path)
+            ):
                 self._set(path, Right.READ)
         return hidden
 
     def _protect(self, path: Path) -> None:
         """Make `path` read-only, and with it the folder of any link by which it could be redirected."""
-        for each in (real(path), *(link.parent for link in links_to(path))):
+        for each in (self._disk.real(path), *(link.parent for link in self._disk.links_to(path))):
             if self.right(each) is Right.WRITE:
                 self._set(each, Right.READ)
 
@@ -182,8 +186,8 @@ class Access:
         """Repositories are read-only, unless a rule opens the thread's own. Its hooks and config never open."""
         opened = [folder for folder in own if folder in granted]
         for root in roots:
-            for path in git.metadata_around(real(root)):
-                if real(path) not in opened:
+            for path in git.metadata_around(self._disk.real(root)):
+                if self._disk.real(path) not in opened:
                     self._protect(path)
         for path in (folder / name for folder in opened for name in git.SENSITIVE):
             self._protect(path)
@@ -192,7 +196,7 @@ class Access:
 
     def _read_only_roots(self, roots: Iterable[Path]) -> Iterable[str]:
         for root in roots:
-            if os.path.isdir(root) and self.right(real(root)) is not Right.WRITE:
+            if os.path.isdir(root) and self.right(self._disk.real(root)) is not Right.WRITE:
                 why = "holds or leads to protected files"
                 if not self._can_trust(root):
                     why = "is reached through a symlink that commands could change"

@@ -90,8 +90,13 @@ def find(*environments: Mapping[str, str]) -> list[Path]:
             places = filter(os.path.isabs, environment.get(variable, "").split(os.pathsep))
             names += [f"{place}/{name}".rstrip("/") for place in places for name in inside]
     # A variable may also name /dev/null, or the home folder itself.
-    found = [Path(name) for name in dict.fromkeys(names) if os.path.isfile(name) or os.path.isdir(name)]
-    return [path for path in found if not any(Path(home).is_relative_to(path) for home in homes)]
+    found = [Path(name) for name in dict.fromkeys(names) if _is_file_or_folder(name)]
+    too_wide = {folder for home in map(Path, homes) for folder in (home, *home.parents)}
+    return [path for path in found if path not in too_wide]
+
+
+def _is_file_or_folder(name: str) -> bool:
+    return os.access(name, os.F_OK) and (os.path.isdir(name) or os.path.isfile(name))  # most are absent
 
 
 @functools.cache

@@ -16,6 +16,7 @@ from msgspec import Struct
 from senpid.agent.sandbox.access import Access, Right
 from senpid.agent.sandbox.paths import real
 
+MAX_PATH_CHARS = 4096
 MAX_FILE_BYTES = 8 * 1024 * 1024
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -28,6 +29,8 @@ class Snapshot(Struct, frozen=True):
 
 def readable(path: Path, access: Access) -> Path:
     """The real path, if the file tools may read it."""
+    if len(str(path)) > MAX_PATH_CHARS:
+        raise OSError(errno.ENAMETOOLONG, "the path is too long")
     target = real(path)
     if access.tool_right(target) is Right.NONE:
         raise PermissionError(errno.EACCES, "hidden by the sandbox", str(path))

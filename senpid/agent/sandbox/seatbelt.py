@@ -1,6 +1,9 @@
 """Confinement on macOS, with sandbox-exec."""
 
+from collections.abc import Sequence
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from senpid.agent.launch import Launch
 from senpid.agent.sandbox.access import Access, Right
@@ -37,6 +40,8 @@ _NETWORK = """(allow network-outbound (remote ip) (literal "/private/var/run/mDN
 (allow system-socket (require-all (socket-domain AF_SYSTEM) (socket-protocol 2)))
 """ + "\n".join(f'(allow mach-lookup (global-name "com.apple.{name}"))' for name in _NETWORK_SERVICES)
 
+_SERVE_LOCALLY = '(allow network-bind network-inbound (local tcp "localhost:*"))'
+
 _RULES = {
     Right.NONE: "(deny file-read-data file-write* (subpath {0}))",
     Right.READ: "(allow file-read* file-read-data (subpath {0}))\n(deny file-write* (subpath {0}))",
@@ -44,7 +49,8 @@ _RULES = {
 }
 
 
-def confine(program: str, launch: Launch, access: Access) -> Launch:
+def confine(program: str, launch: Launch, access: Access, ports: Sequence[int] = ()) -> Launch:
+    """With no network, a command can still serve on the loopback, and connect to these `ports` there."""
     paths: list[Path] = []
 
     def parameter(path: Path) -> str:
@@ -56,6 +62,7 @@ def confine(program: str, launch: Launch, access: Access) -> Launch:
     rules = [_RULES[right].format(parameter(path)) for path, right in layers]  # the last match wins
     fixed = access.pinned() | {path for path, _ in layers}
     rules += [f"(deny file-write-unlink (literal {parameter(path)}))" for path in sorted(fixed)]
-    profile = "\n".join([_BASE, *rules, _DEVICES, _NETWORK if access.network else ""])
+    loopback = [_SERVE_LOCALLY, *(f'(allow network-outbound (remote tcp "localhost:{port}"))' for port in ports)]
+    profile = "\n".join([_BASE, *rules, _DEVICES, *([_NETWORK] if access.network else loopback)])
     definitions = [f"-DP{number}={path}" for number, path in enumerate(paths)]
-    return Launch([program, "-p", profile, *definitions, "--", *launch.argv], launch.cwd, launch.env)
+    return replace(launch, argv=[program, "-p", profile, *definitions, "--", *launch.argv])

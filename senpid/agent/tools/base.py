@@ -1,61 +1,63 @@
 """What a tool is, and what it gets to work with."""
 
 import contextlib
-import os
+import shlex
 import time
 from collections.abc import Awaitable, Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from senpid.agent.diff import TurnDiff
+from senpid.agent.history import Entry, ToolCall
 from senpid.agent.host import Host, TurnCancelled
-from senpid.agent.items import CommandExecution, FileChange, McpToolCall
+from senpid.agent.items import CommandExecution, FileChange, McpError, McpToolCall, UnknownAction
 from senpid.agent.model.api import Json, ToolSpec
-from senpid.agent.runtime import Agent
 from senpid.agent.sandbox.access import Access
-from senpid.agent.settings import ThreadSettings
+from senpid.agent.session import Session
+from senpid.agent.text import clip
+from senpid.agent.timing import milliseconds_since
 from senpid.errors import describe
 from senpid.instance.agent_config import CommandRule
 
 Arguments = TypeVar("Arguments")
 
-DECLINED = "The user declined this. Do not try to get the same effect another way."
+_SHOWN_ARGUMENT_CHARS = 200
 
 
 class ToolError(Exception):
     """The call did not work. The model is told why, and the turn goes on."""
 
 
-@dataclass
-class ThreadMemory:
-    """What is remembered only while a thread is loaded."""
-
-    approved: set[Hashable] = field(default_factory=set)
-    failed_under_rule: set[str] = field(default_factory=set)
-    mark: str = field(default_factory=lambda: os.urandom(8).hex())
-    may_have_processes: bool = False
-    warned: set[str] = field(default_factory=set)
-
-    def warn_once(self, host: Host, problem: str | None) -> None:
-        if problem and problem not in self.warned:
-            self.warned.add(problem)
-            host.warning(problem)
+class Declined(ToolError):
+    def __init__(self) -> None:
+        super().__init__("The user declined this. Do not try to get the same effect another way.")
 
 
-@dataclass
+class Refused(ToolError):
+    def __init__(self, reason: str | None) -> None:
+        super().__init__(f"Refused: this needs approval ({reason}), and the approval policy forbids asking.")
+
+
+_FAILURES = (ToolError, OSError, ValueError)  # the last for a NUL in a path or a command, or a bad edit
+
+
 class ToolContext:
-    agent: Agent
-    settings: ThreadSettings
-    host: Host
-    memory: ThreadMemory
-    diff: TurnDiff
+    """One call's view of its thread."""
+
+    def __init__(self, session: Session, host: Host, diff: TurnDiff) -> None:
+        self.session, self.host, self.diff = session, host, diff
+        self.agent, self.settings = session.agent, session.settings
+        self.visited: list[Path] = []  # files and folders whose AGENTS.md the model should know
+        self.attachments: list[Entry] = []  # for the model, after the results of this reply's calls
+        self.failure_shown = False
 
     def access(self, rule: CommandRule | None = None) -> Access:
-        access = self.agent.access(self.settings, rule)
+        access = self.session.access(rule)
         for problem in access.problems:
-            self.memory.warn_once(self.host, problem)
+            self.session.warn_once(self.host, problem)
         return access
 
     @contextlib.contextmanager
@@ -65,19 +67,32 @@ class ToolContext:
         started = time.monotonic()
         try:
             yield
+        except _FAILURES as error:
+            self._show_reason(item, error)
+            raise
         finally:
-            if item.status == "inProgress":
-                item.status = "failed"
-            if not isinstance(item, FileChange) and item.duration_ms is None and item.status != "declined":
-                item.duration_ms = milliseconds_since(started)
-            self.host.item_completed(item)
+            if getattr(item, "process_id", None) not in self.session.commands.background:
+                if item.status == "inProgress":
+                    item.status = "failed"
+                if not isinstance(item, FileChange) and item.duration_ms is None and item.status != "declined":
+                    item.duration_ms = milliseconds_since(started)
+                self.host.item_completed(item)
+
+    def _show_reason(self, item: CommandExecution | FileChange | McpToolCall, error: Exception) -> None:
+        """A file change has no place for a reason, so that gets an item of its own."""
+        self.failure_shown = isinstance(error, Declined) or not isinstance(item, FileChange)
+        if isinstance(item, McpToolCall) and item.result is None:
+            item.error = McpError(_reason(error))
+        elif isinstance(item, CommandExecution) and not isinstance(error, Declined):
+            item.aggregated_output = _reason(error)
+            item.exit_code = None if item.status == "declined" else 1
 
     async def get_approval(self, item: CommandExecution | FileChange, subject: Hashable, reason: str | None) -> None:
         """Return only if the user allows this, now or for the rest of the thread's session."""
         if not self.settings.may_ask:
             item.status = "declined"
-            raise ToolError(f"Refused: this needs approval ({reason}), and the approval policy forbids asking.")
-        if subject in self.memory.approved:
+            raise Refused(reason)
+        if subject in self.session.approved:
             return
         try:
             decision = await self.host.approve(item, reason)
@@ -86,9 +101,9 @@ class ToolContext:
         if decision == "cancel":
             raise TurnCancelled
         if decision not in ("accept", "acceptForSession"):
-            raise ToolError(DECLINED)
+            raise Declined
         if decision == "acceptForSession":
-            self.memory.approved.add(subject)
+            self.session.approved.add(subject)
         item.status = "inProgress"
 
 
@@ -98,18 +113,36 @@ class Tool(Generic[Arguments]):
     arguments: type[Arguments]
     run: Callable[[ToolContext, Arguments], Awaitable[str]]
 
-    async def call(self, context: ToolContext, arguments: str) -> str:
-        """The result for the model, which is also how it learns of its mistakes."""
+    def parse(self, arguments: str) -> Arguments:
         try:
-            parsed = msgspec.json.decode(arguments, type=self.arguments, strict=False)
+            return msgspec.json.decode(arguments, type=self.arguments, strict=False)
         except (msgspec.DecodeError, RecursionError) as error:
-            return f"Error: bad arguments for {self.spec.name}: {error}"
-        try:
-            return await self.run(context, parsed)
-        except OSError as error:
-            return f"Error: {describe(error)}".encode(errors="replace").decode()
-        except (ToolError, ValueError) as error:  # the latter for a NUL in a path or a command
-            return f"Error: {error}"
+            raise ToolError(f"bad arguments for {self.spec.name}: {error}") from None
+
+
+async def run_call(tools: dict[str, Tool[Any]], call: ToolCall, context: ToolContext) -> str:
+    """The result for the model, which is also how it learns of its mistakes. The user sees each of them too."""
+    try:
+        if (tool := tools.get(call.name)) is None:
+            raise ToolError(f"there is no tool {call.name!r}. The tools are: {', '.join(tools) or 'none'}.")
+        return await tool.run(context, tool.parse(call.arguments))
+    except _FAILURES as error:
+        if not context.failure_shown:
+            _show_failed_call(context, call, _reason(error))
+        return f"Error: {_reason(error)}"
+
+
+def _show_failed_call(context: ToolContext, call: ToolCall, reason: str) -> None:
+    """As a command, which every client can show with its output."""
+    line = shlex.join([call.name, " ".join(clip(call.arguments, _SHOWN_ARGUMENT_CHARS).split())])
+    item = CommandExecution(line, context.settings.cwd, [UnknownAction(line)])
+    with context.showing(item):
+        item.aggregated_output, item.exit_code = reason, 1
+
+
+def _reason(error: Exception) -> str:
+    text = describe(error) if isinstance(error, OSError) else str(error)
+    return text.encode(errors="replace").decode()
 
 
 def spec(name: str, description: str, required: Json, optional: Json | None = None) -> ToolSpec:
@@ -119,7 +152,3 @@ def spec(name: str, description: str, required: Json, optional: Json | None = No
 
 def parameter(kind: str, description: str | None = None, **more: Any) -> Json:
     return {"type": kind, **({"description": description} if description else {}), **more}
-
-
-def milliseconds_since(started: float) -> int:
-    return round((time.monotonic() - started) * 1000)

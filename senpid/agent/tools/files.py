@@ -45,7 +45,9 @@ class _Delete(Struct):
 
 
 def _locate(context: ToolContext, path: str) -> Path:
-    return Path(context.settings.cwd, os.path.expanduser(path))
+    located = Path(context.settings.cwd, os.path.expanduser(path))
+    context.visited.append(located)
+    return located
 
 
 async def _read(context: ToolContext, arguments: _Read) -> str:

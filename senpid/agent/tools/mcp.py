@@ -14,17 +14,18 @@ from urllib.parse import unquote
 
 import msgspec
 
-from senpid.agent.items import McpError, McpResult, McpToolCall
-from senpid.agent.mcp.server import McpFailure, McpServer
+from senpid.agent.items import McpResult, McpToolCall
+from senpid.agent.mcp.failure import McpFailure
+from senpid.agent.mcp.server import McpServer
 from senpid.agent.model.api import Json, ToolSpec
 from senpid.agent.sandbox.access import Right
+from senpid.agent.sandbox.files import MAX_PATH_CHARS
 from senpid.agent.sandbox.paths import real
 from senpid.agent.settings import ReadOnly
 from senpid.agent.text import clip
-from senpid.agent.tools.base import DECLINED, Tool, ToolContext, ToolError
+from senpid.agent.tools.base import Declined, Refused, Tool, ToolContext, ToolError
 
 _MAX_NAME = 64  # the model APIs' limit, as is the alphabet
-_MAX_PATH = 4096
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -48,11 +49,10 @@ async def _call(server: McpServer, tool: Json, context: ToolContext, arguments: 
     name = tool["name"]
     item = McpToolCall(server.name, name, arguments)
     with context.showing(item):
+        await _get_approval(context, server, tool, item)
         try:
-            await _get_approval(context, server, tool, item)
             result = await server.call(name, arguments)
-        except (McpFailure, ToolError) as failure:
-            item.error = McpError(str(failure))
+        except McpFailure as failure:
             raise ToolError(str(failure)) from None
         item.result = McpResult(result.get("content", []), result.get("structuredContent"))
         text = clip(_as_text(item.result), context.agent.tool_output_limit)
@@ -67,15 +67,15 @@ async def _get_approval(context: ToolContext, server: McpServer, tool: Json, ite
     reason = _why_ask(context, server, tool, item.arguments)
     # With the reason in it, an answer for the session does not carry over into read-only mode, or to a secret.
     subject = (server.name, item.tool, reason)
-    if reason is None or subject in context.memory.approved:
+    if reason is None or subject in context.session.approved:
         return
     if not context.settings.may_ask_about_mcp:
-        raise ToolError(f"Refused: this needs approval ({reason}), and the approval policy forbids asking.")
+        raise Refused(reason)
     decision = await context.host.approve(item, reason)
     if decision == "acceptForSession":
-        context.memory.approved.add(subject)
+        context.session.approved.add(subject)
     elif decision != "accept":
-        raise ToolError(DECLINED)
+        raise Declined
 
 
 def _why_ask(context: ToolContext, server: McpServer, tool: Json, arguments: Json) -> str | None:
@@ -112,7 +112,7 @@ def _short_strings(arguments: Json) -> set[str]:
         value = values.pop()
         if isinstance(value, dict | list):
             values += value.values() if isinstance(value, dict) else value
-        elif isinstance(value, str) and len(value) < _MAX_PATH and "\0" not in value:
+        elif isinstance(value, str) and len(value) <= MAX_PATH_CHARS and "\0" not in value:
             found.add(value.strip())
     return found
 

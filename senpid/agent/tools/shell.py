@@ -1,81 +1,80 @@
 """The shell tool."""
 
-import functools
 import os
-import shlex
-import shutil
-import sys
-import time
+import re
+from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from senpid.agent import process
-from senpid.agent.environment import command_environment
-from senpid.agent.items import CommandExecution, UnknownAction
-from senpid.agent.launch import MARK_VARIABLE, Launch
+from senpid.agent.commands import Command
+from senpid.agent.items import CommandExecution
 from senpid.agent.sandbox.rules import rule_for
 from senpid.agent.settings import ReadOnly
-from senpid.agent.tools.base import Tool, ToolContext, ToolError, milliseconds_since, parameter, spec
+from senpid.agent.tools.base import Tool, ToolContext, ToolError, parameter, spec
 from senpid.instance.agent_config import CommandRule
 
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 3_600_000
-_TIMED_OUT = 124  # as timeout(1) reports it
+
+_WORDS = re.compile(r"[\w./-]+")
+_MAX_NAMED_PATHS = 32
 
 
 class _Arguments(Struct):
     command: str
     workdir: str | None = None
     timeout_ms: Annotated[int, Meta(gt=0)] | None = None
+    background: bool | None = None
     sandbox_permissions: Literal["use_default", "require_escalated"] | None = None
     justification: str | None = None
 
 
-@functools.cache
-def shell_program() -> str:
-    return shutil.which("bash", path=os.defpath) or "/bin/sh"
-
-
 async def _run(context: ToolContext, arguments: _Arguments) -> str:
+    session = context.session
     cwd = os.path.normpath(os.path.join(context.settings.cwd, arguments.workdir or ""))
     if not os.path.isdir(cwd):
         raise ToolError(f"{cwd} is not a folder")
-    argv = [shell_program(), "-c", arguments.command]
-    item = CommandExecution(shlex.join(argv), cwd, [UnknownAction(arguments.command)])
+    item = session.commands.new_item(arguments.command, cwd)
+    timeout_ms = min(arguments.timeout_ms or DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS)
+    rule = _rule(context, arguments)
     with context.showing(item):
-        rule = _rule(context, arguments)
         confined = await _settle_rights(context, arguments, item, rule)
-        access = context.access(rule)
-        mark = f"{context.memory.mark}.{item.id}"
-        env = command_environment(context.settings.shell_environment, context.agent.secret_variables)
-        launch = Launch(argv, cwd, env | {"PWD": cwd, MARK_VARIABLE: mark})
-        if confined:
-            launch = context.agent.sandbox.confine(launch, access)
-        # On Linux, the sandbox's process namespace ends with its command.
-        context.memory.may_have_processes |= not (confined and sys.platform == "linux")
+        command = await session.commands.run(
+            context.host,
+            item,
+            session.command_environment(),
+            context.access(rule) if confined else None,
+            timeout_ms / 1000,
+            background=bool(arguments.background),
+        )
+    if confined and not rule:
+        command.sandbox = context.settings.sandbox
+    if rule and item.status == "failed":
+        session.failed_under_rule.add(arguments.command)
+    context.visited += [Path(cwd, word) for word in ("", *_WORDS.findall(arguments.command)[:_MAX_NAMED_PATHS])]
+    return _result(context, command, confined, timeout_ms)
 
-        timeout_ms = min(arguments.timeout_ms or DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS)
-        output = process.Output(functools.partial(context.host.output_delta, item))
-        started, code = time.monotonic(), None
-        try:
-            code = await process.run(launch, output, timeout_ms / 1000)
-        finally:
-            item.aggregated_output = output.text() or None
-            item.duration_ms = milliseconds_since(started)
-            if code is None:  # a sandbox too, if it was killed before it could tie its life to its parent
-                await process.kill_marked(mark)
-            for path in access.remove_forbidden():
-                context.host.warning(f"The command made {path}, which could make git run a program. It was removed.")
-        if rule and code != 0:
-            context.memory.failed_under_rule.add(arguments.command)
-        item.exit_code = _TIMED_OUT if code is None else code
-        item.status = "completed" if code == 0 else "failed"
-    text = output.text(context.agent.tool_output_limit)
-    if code == 0:
+
+def _result(context: ToolContext, command: Command, confined: bool, timeout_ms: int) -> str:
+    text, item = command.read(context.agent.tool_output_limit), command.item
+    if command.running:
+        returned = command.process.returned
+        ending = f"exit code {returned.result()}, and what it started is" if returned.done() else "it is"
+        ending += f" still running as background command {item.process_id}; read or stop it with the background tool"
+        if confined and not context.agent.sandbox.shares_loopback:
+            context.session.warn_once(context.host, _NO_LOOPBACK)
+    elif item.exit_code == 0:
         return text or "(no output)"
-    ending = f"killed after {timeout_ms} ms" if code is None else f"exit code {code}"
-    return f"{text}\n[{ending}{', in the sandbox' if confined else ''}]".lstrip("\n")
+    else:
+        ending = f"killed after {timeout_ms} ms" if command.timed_out else f"exit code {item.exit_code}"
+        ending += ", in the sandbox" if confined else ""
+    return f"{text}\n[{ending}]".lstrip("\n")
+
+
+_NO_LOOPBACK = (
+    "Sandboxed commands cannot reach each other's servers here: that needs a working `nsenter`, from util-linux."
+)
 
 
 def _rule(context: ToolContext, arguments: _Arguments) -> CommandRule | None:
@@ -83,7 +82,7 @@ def _rule(context: ToolContext, arguments: _Arguments) -> CommandRule | None:
     escalates = arguments.sandbox_permissions == "require_escalated"
     if isinstance(context.settings.sandbox, ReadOnly):
         return None
-    if escalates and arguments.command in context.memory.failed_under_rule:
+    if escalates and arguments.command in context.session.failed_under_rule:
         return None
     return rule_for(arguments.command, context.agent.permissions.rules)
 
@@ -96,7 +95,7 @@ async def _settle_rights(
     reason = None
     if confined and arguments.sandbox_permissions == "require_escalated" and not rule:
         confined, reason = False, arguments.justification or "it asks to run outside the sandbox"
-    elif confined and (problem := await context.agent.sandbox_problem()):
+    elif confined and (problem := await context.agent.sandbox.problem()):
         confined, reason = False, f"it would run with no sandbox: {problem}"
     if reason or (context.settings.approval == "untrusted" and not rule):
         await context.get_approval(item, (arguments.command, item.cwd, confined), reason)
@@ -106,11 +105,12 @@ async def _settle_rights(
 SHELL = Tool(
     spec(
         "shell",
-        "Run a shell command with no terminal and no input, and return its output.",
+        "Run a shell command and return its output.",
         {"command": parameter("string")},
         {
             "workdir": parameter("string"),
             "timeout_ms": parameter("integer", f"Default {DEFAULT_TIMEOUT_MS}"),
+            "background": parameter("boolean", "For a server or a program that needs input: leave it running"),
             "sandbox_permissions": parameter(
                 "string",
                 "require_escalated asks the user to run it outside the sandbox",

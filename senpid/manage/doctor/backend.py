@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+import shutil
 import subprocess
 from collections.abc import Iterator
 
 from senpid import __version__
 from senpid.agent.host import TurnFailure
+from senpid.agent.mcp.placement import PROJECT, stated_folder
 from senpid.agent.model.client import ModelClient
 from senpid.agent.model.key import read_key
 from senpid.agent.sandbox.confinement import Sandbox
@@ -46,8 +48,30 @@ def program(patient: Patient) -> Iterator[Verdict]:
         yield FAIL, f"{found} {describe_exit(trial.returncode)}: {last_words}", fix
     elif kind is BUILTIN:
         yield OK, f"builtin {__version__}", None
+        yield from _mcp_programs(patient)
     else:
         yield OK, f"{' '.join(trial.stdout.split()[:4])}, at {found}", None
+
+
+def _mcp_programs(patient: Patient) -> Iterator[Verdict]:
+    """Only looked for, not started: a check must change nothing."""
+    config_file = patient.instance.config_file
+    for name, server in patient.settings.config.mcp_servers.items():
+        if not (server.enabled and server.command):
+            continue
+        fix = f"correct [mcp_servers.{name}] in {config_file}"
+        folder = stated_folder(server, config_file.parent)
+        if folder and not os.path.isdir(folder):
+            yield FAIL, f"MCP server {name} cannot start: its cwd {folder} is not a folder", fix
+            continue
+        command = os.path.expanduser(server.command)
+        if "/" in command and not os.path.isabs(command) and not folder:
+            continue  # it is in each thread's project
+        path = (patient.backend_environment | server.env).get("PATH", os.defpath)
+        if not shutil.which(os.path.join(folder or "", command) if "/" in command else command, path=path):
+            # A project's own server may be on the PATH of that project's shell only.
+            level = WARN if server.cwd == PROJECT else FAIL
+            yield level, f"MCP server {name} cannot start: {server.command} is not a program on the daemon's PATH", fix
 
 
 def sandbox(patient: Patient) -> Iterator[Verdict]:

@@ -2,112 +2,102 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
 
+from senpid.agent.runtime import Agent
 from senpid.protocol.envelope import Json
-from senpid.server import params
+from senpid.server import codex_ui, params
 from senpid.server.connection import Call
-from senpid.server.errors import bad_cursor
-from senpid.server.settings import NO_MODEL, PROFILES, PROVIDER
+from senpid.server.errors import invalid
+from senpid.server.loaded import Threads
+from senpid.server.methods.paging import page
+from senpid.server.preferences import Choices, Preferences
+from senpid.server.settings import MODELS_OWN_EFFORT, PROFILES
 
 
-def _page(entries: Sequence[Json], request: params.Paged) -> Json:
-    cursor = request.cursor or "0"
-    if not (cursor.isascii() and cursor.isdigit()) or int(cursor) > len(entries):
-        raise bad_cursor(cursor)
-    end = len(entries) if request.limit is None else int(cursor) + max(request.limit, 1)
-    return {"data": entries[int(cursor) : end], "nextCursor": str(end) if end < len(entries) else None}
+class CatalogMethods:
+    def __init__(self, threads: Threads, agent: Agent, preferences: Preferences, cwd: str) -> None:
+        self._threads, self._agent, self._preferences, self._cwd = threads, agent, preferences, cwd
 
+    def models(self, call: Call, request: params.Paged) -> Json:
+        model = self._agent.model
+        efforts = [{"reasoningEffort": model.effort, "description": "The effort in senpid's config"}]
+        entry = {
+            "id": model.name,
+            "model": model.name,
+            "displayName": model.name,
+            "description": "The model in senpid's config",
+            "hidden": False,
+            "isDefault": True,
+            "inputModalities": ["text", "image"],
+            "defaultReasoningEffort": model.effort or MODELS_OWN_EFFORT,
+            "supportedReasoningEfforts": efforts if model.effort else [],
+        }
+        return page([entry] if model.name else [], request)
 
-def models(call: Call, request: params.Paged) -> Json:
-    model = call.app.agent.model
-    entry = {
-        "id": model.name,
-        "model": model.name,
-        "displayName": model.name,
-        "description": "The model in senpid's config",
-        "hidden": False,
-        "isDefault": True,
-        "inputModalities": ["text", "image"],
-        "defaultReasoningEffort": model.effort or "none",
-        "supportedReasoningEfforts": (
-            [{"reasoningEffort": model.effort, "description": "The effort in senpid's config"}] if model.effort else []
-        ),
-    }
-    return _page([entry] if model.name else [], request)
+    async def skills(self, call: Call, request: params.OfFolders) -> Json:
+        disabled = self._preferences.read().disabled_skills
 
+        def entry(cwd: str) -> Json:
+            catalog = self._agent.guidance.skills(cwd)
+            found = [
+                {
+                    "name": skill.name,
+                    "description": skill.description,
+                    "path": skill.path,
+                    "scope": skill.scope,
+                    "enabled": not skill.is_among(disabled),
+                }
+                for skill in catalog.skills
+            ]
+            return {"cwd": cwd, "skills": found, "errors": catalog.errors}
 
-def config(call: Call, request: params.ConfigRead) -> Json:
-    """Built from named fields, so that no secret can slip in: URLs, arguments and headers may hold one."""
-    model, defaults = call.app.agent.model, call.app.defaults
-    values = {
-        "model": model.name or NO_MODEL,
-        "model_provider": PROVIDER,
-        "model_reasoning_effort": model.effort,
-        "model_context_window": model.context_window,
-        "approval_policy": defaults.approval,
-        "approvals_reviewer": "user",
-        "sandbox_mode": defaults.mode,
-        "sandbox_workspace_write": {
-            "writable_roots": defaults.workspace.writable_roots,
-            "network_access": defaults.workspace.network_access,
-        },
-        "mcp_servers": {name: {"enabled": server.enabled} for name, server in call.app.mcp_servers.items()},
-    }
-    return {"config": values, "origins": {}} | ({"layers": []} if request.include_layers else {})
+        return {"data": [await asyncio.to_thread(entry, os.path.abspath(cwd)) for cwd in request.cwds or [self._cwd]]}
 
+    def configure_skill(self, call: Call, request: params.SkillConfig) -> Json:
+        selector = request.path or request.name
+        if not selector or (request.path and request.name):
+            raise invalid("give either `path` or `name`")
 
-def config_requirements(call: Call, _: params.Params) -> Json:
-    return {"requirements": None}
+        def change(choices: Choices) -> None:
+            others = [each for each in choices.disabled_skills if each != selector]
+            choices.disabled_skills = others if request.enabled else [*others, selector]
 
+        self._preferences.update(change)
+        return {"effectiveEnabled": request.enabled}
 
-async def skills(call: Call, request: params.SkillsList) -> Json:
-    def entry(cwd: str) -> Json:
-        catalog = call.app.agent.skills(cwd)
-        found = [
+    def set_skill_folders(self, call: Call, request: params.SkillFolders) -> Json:
+        self._agent.guidance.extra_skill_folders = request.extra_roots
+        call.announce("skills/changed", {})
+        return {}
+
+    async def mcp_servers(self, call: Call, request: params.McpStatusList) -> Json:
+        of_thread = None if request.thread_id is None else self._threads.get(request.thread_id).session.mcp_servers
+        entries = [
             {
-                "name": s.name,
-                "description": s.description,
-                "path": str(s.path),
-                "scope": s.scope,
-                "enabled": True,
+                "name": server.name,
+                "runtimeStatus": server.state,
+                "authStatus": server.auth,
+                "tools": server.tools,
+                "toolsError": server.error,
+                "resources": server.resources,
+                "resourceTemplates": server.resource_templates,
             }
-            for s in catalog.skills
+            for server in await self._agent.mcp.status(of_thread)
+            if request.server_name in (None, server.name)
         ]
-        return {
-            "cwd": cwd,
-            "skills": found,
-            "errors": [{"path": str(e.path), "message": e.message} for e in catalog.errors],
-        }
+        return page(entries, request)
 
-    return {"data": [await asyncio.to_thread(entry, os.path.abspath(cwd)) for cwd in request.cwds or [call.app.cwd]]}
+    def hooks(self, call: Call, request: params.OfFolders) -> Json:
+        entry = {"hooks": [], "errors": [], "warnings": ["senpid's built-in agent runs no hooks."]}
+        return {"data": [{"cwd": os.path.abspath(cwd)} | entry for cwd in request.cwds or [self._cwd]]}
 
+    def permission_profiles(self, call: Call, request: params.Paged) -> Json:
+        codex_ui.warn(call.client, codex_ui.CHANGING_PERMISSIONS)  # after /plan, it would not even ask
+        return page([{"id": name, "description": None, "allowed": True} for name in PROFILES], request)
 
-async def mcp_servers(call: Call, request: params.McpStatusList) -> Json:
-    entries = [
-        {
-            "name": server.name,
-            "runtimeStatus": server.state,
-            "authStatus": server.auth,
-            "tools": server.tools,
-            "toolsError": server.error,
-            "resources": server.resources,
-            "resourceTemplates": server.resource_templates,
-        }
-        for server in await call.app.agent.mcp_status()
-        if request.server_name in (None, server.name)
-    ]
-    return _page(entries, request)
+    def experimental_features(self, call: Call, request: params.Paged) -> Json:
+        return page([], request)
 
-
-def permission_profiles(call: Call, request: params.Paged) -> Json:
-    return _page([{"id": name, "description": None, "allowed": True} for name in PROFILES], request)
-
-
-def experimental_features(call: Call, request: params.Paged) -> Json:
-    return _page([], request)
-
-
-def collaboration_modes(call: Call, _: params.Params) -> Json:
-    modes = ("plan", "default")
-    return {"data": [{"name": mode.title(), "mode": mode, "model": None, "reasoning_effort": None} for mode in modes]}
+    def collaboration_modes(self, call: Call, _: params.Params) -> Json:
+        modes = ("plan", "default")
+        return {"data": [{"name": m.title(), "mode": m, "model": None, "reasoning_effort": None} for m in modes]}

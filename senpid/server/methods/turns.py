@@ -1,95 +1,111 @@
 """Starting, steering and interrupting turns."""
 
-from collections.abc import Callable
+import functools
 
 from senpid.protocol.envelope import Json
-from senpid.server import params, settings
+from senpid.protocol.errors import INVALID_REQUEST, RpcError
+from senpid.server import injected, params, review, settings
 from senpid.server.connection import Call, Outcome
-from senpid.server.errors import refusal, unsupported
+from senpid.server.errors import not_found, refusal, unsupported
+from senpid.server.loaded import Threads
 from senpid.server.thread import Thread
-from senpid.server.turn import Turn, user_message
+from senpid.server.turn import user_message
 
 
-def _when_free(call: Call, thread_id: str, is_free: Callable[[Turn], bool], act: Callable[[Thread], Json]) -> Outcome:
-    """Act now, or once the turn that is in the way has ended."""
+class TurnMethods:
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
 
-    def in_the_way() -> Turn | None:
-        turn = call.app.threads.get(thread_id).turn
-        return turn if turn and not is_free(turn) else None
+    def start(self, call: Call, request: params.TurnStart) -> Outcome:
+        """During a turn this steers it, as in Codex."""
+        if request.tool_output is not None:
+            raise unsupported("`toolOutput`")
+        _check_no_context(request)
 
-    async def later() -> Json:
-        while turn := in_the_way():
-            await turn.ended.wait()
-        return act(call.app.threads.get(thread_id))
+        def begin(thread: Thread) -> Json:
+            changed = settings.for_turn(thread.settings, request)
+            message = user_message(request.input, request.client_user_message_id) if request.input else None
+            if turn := thread.turn:
+                thread.change(changed)
+                if message:
+                    turn.steer(message)
+            else:
+                turn = thread.start_turn(
+                    lambda engine, host: engine.run_turn(host, request.input, request.output_schema), changed, message
+                )
+            call.afterwards(thread.outbox.flush)
+            return {"turn": turn.as_accepted()}
 
-    return later() if in_the_way() else act(call.app.threads.get(thread_id))
+        return self._threads.when_free(
+            request.thread_id, lambda turn: turn.kind == "regular" and not turn.stopping, begin
+        )
+
+    def steer(self, call: Call, request: params.TurnSteer) -> Json:
+        _check_no_context(request)
+        turn = self._threads.get(request.thread_id).turn
+        if not request.expected_turn_id:
+            raise refusal("expectedTurnId must not be empty")
+        if turn is None or turn.stopping:
+            raise refusal("no active turn to steer")
+        if turn.id != request.expected_turn_id:
+            raise refusal(f"expected active turn id `{request.expected_turn_id}` but found `{turn.id}`")
+        if turn.kind in ("compact", "review"):
+            # With this data, Codex's terminal UI keeps the message for the next turn.
+            message, cause = f"cannot steer a {turn.kind} turn", {"activeTurnNotSteerable": {"turnKind": turn.kind}}
+            raise RpcError(INVALID_REQUEST, message, {"message": message, "codexErrorInfo": cause})
+        if not request.input:
+            raise refusal("input must not be empty")
+        turn.steer(user_message(request.input, request.client_user_message_id))
+        return {"turnId": turn.id}
+
+    def interrupt(self, call: Call, request: params.TurnInterrupt) -> None:
+        """The reply waits until the turn has stopped. An empty `turnId` means whichever is running."""
+        turn = self._threads.get(request.thread_id).turn
+        if turn is None:
+            raise refusal("no active turn to interrupt")
+        if request.turn_id not in (turn.id, ""):
+            raise refusal(f"expected active turn id {request.turn_id} but found {turn.id}")
+        turn.interrupt(lambda: call.reply({}))
+
+    def compact(self, call: Call, request: params.OfThread) -> Outcome:
+        """As in Codex, this takes the place of a running turn."""
+
+        def begin(thread: Thread) -> Json:
+            thread.start_turn(lambda engine, host: engine.compact(host), thread.settings, kind="compact")
+            call.afterwards(thread.outbox.flush)
+            return {}
+
+        if running := self._threads.get(request.thread_id).turn:
+            running.interrupt()
+        return self._threads.when_free(request.thread_id, lambda _: False, begin)
+
+    def review(self, call: Call, request: params.ReviewStart) -> Outcome:
+        label, prompt = review.describe(request.target)
+
+        def begin(thread: Thread) -> Json:
+            work = functools.partial(review.run, thread.session, label, prompt)
+            turn = thread.start_turn(work, thread.settings, kind="review")
+            call.afterwards(thread.outbox.flush)
+            return {"turn": turn.as_accepted(), "reviewThreadId": thread.id}
+
+        return self._threads.when_free(request.thread_id, lambda _: False, begin)
+
+    def prepare_plan(self, call: Call, request: params.ApprovedPlan) -> Json:
+        """The first message of a new thread that is to carry out another's plan."""
+        self._threads.get(request.thread_id)
+        return {"prompt": f"Carry out this plan, which I have approved:\n\n{request.markdown}"}
+
+    async def inject(self, call: Call, request: params.InjectItems) -> Json:
+        thread = self._threads.get(request.thread_id)
+        if entries := injected.entries_of(request.items):
+            engine = await thread.engine()
+            if thread.closing:
+                raise not_found(thread.id)
+            thread.add_context(engine, entries)
+            thread.outbox.commit()
+        return {}
 
 
 def _check_no_context(request: params.TurnStart | params.TurnSteer) -> None:
     if request.additional_context:
         raise unsupported("`additionalContext`: put it in `input`")
-
-
-def start(call: Call, request: params.TurnStart) -> Outcome:
-    """During a turn this steers it, as in Codex."""
-    if request.tool_output is not None:
-        raise unsupported("`toolOutput`")
-    _check_no_context(request)
-
-    def begin(thread: Thread) -> Json:
-        changed = settings.for_turn(thread.settings, request)
-        message = user_message(request.input, request.client_user_message_id) if request.input else None
-        if turn := thread.turn:
-            thread.change(changed)
-            if message:
-                turn.steer(message)
-        else:
-            turn = thread.start_turn(
-                lambda conversation, host: conversation.run_turn(host, request.input, request.output_schema),
-                changed,
-                message,
-            )
-        call.afterwards(thread.outbox.flush)
-        return {"turn": turn.row._replace(started=None).to_wire()}
-
-    return _when_free(call, request.thread_id, lambda turn: turn.steerable and not turn.stopping, begin)
-
-
-def steer(call: Call, request: params.TurnSteer) -> Json:
-    _check_no_context(request)
-    turn = call.app.threads.get(request.thread_id).turn
-    if not request.expected_turn_id:
-        raise refusal("expectedTurnId must not be empty")
-    if turn is None or turn.stopping:
-        raise refusal("no active turn to steer")
-    if turn.id != request.expected_turn_id:
-        raise refusal(f"expected active turn id `{request.expected_turn_id}` but found `{turn.id}`")
-    if not turn.steerable:
-        raise refusal("cannot steer a compact turn")
-    if not request.input:
-        raise refusal("input must not be empty")
-    turn.steer(user_message(request.input, request.client_user_message_id))
-    return {"turnId": turn.id}
-
-
-def interrupt(call: Call, request: params.TurnInterrupt) -> None:
-    """The reply waits until the turn has stopped. An empty `turnId` means whichever is running."""
-    turn = call.app.threads.get(request.thread_id).turn
-    if turn is None:
-        raise refusal("no active turn to interrupt")
-    if request.turn_id not in (turn.id, ""):
-        raise refusal(f"expected active turn id {request.turn_id} but found {turn.id}")
-    turn.interrupt(lambda: call.reply({}))
-
-
-def compact(call: Call, request: params.OfThread) -> Outcome:
-    """As in Codex, this takes the place of a running turn."""
-
-    def begin(thread: Thread) -> Json:
-        thread.start_turn(lambda conversation, host: conversation.compact(host), thread.settings, steerable=False)
-        call.afterwards(thread.outbox.flush)
-        return {}
-
-    if running := call.app.threads.get(request.thread_id).turn:
-        running.interrupt()
-    return _when_free(call, request.thread_id, lambda _: False, begin)

@@ -11,6 +11,7 @@ from senpid.protocol.envelope import Json, encode
 from senpid.server.params import ItemsView
 from senpid.server.store.database import Write
 from senpid.server.store.paging import Position, Window
+from senpid.server.store.schema import HISTORY
 from senpid.server.store.text import fold, message_text
 
 RUNNING = "inProgress"
@@ -22,6 +23,7 @@ _ITEMS = "SELECT turn, seq, started, completed, body FROM items WHERE thread = ?
 _SUMMARY = f"""{_ITEMS} AND turn = ?2 AND seq IN (
     (SELECT min(seq) FROM items WHERE thread = ?1 AND turn = ?2 AND type = 'userMessage'),
     (SELECT max(seq) FROM items WHERE thread = ?1 AND turn = ?2 AND type = 'agentMessage')) ORDER BY seq"""
+_NO_METADATA: Json = {"metadata": {"data": [], "nextCursor": None}}  # records that Codex extracts from a turn
 
 
 class TurnRow(NamedTuple):
@@ -101,6 +103,16 @@ def find_turn(link: Connection, thread: int, turn_id: str) -> TurnRow | None:
     return TurnRow(*row) if row else None
 
 
+def id_of_turn(link: Connection, thread: int, seq: int) -> str | None:
+    row = link.execute(f"{_TURNS} AND seq = ?", (thread, seq)).fetchone()
+    return TurnRow(*row).id if row else None
+
+
+def drop_turns_after(thread: int, last: int) -> list[Write]:
+    where = {table: f"thread = ? AND {'seq' if table == 'turns' else 'turn'} > ?" for table in HISTORY}
+    return [(f"DELETE FROM {table} WHERE {condition}", (thread, last)) for table, condition in where.items()]
+
+
 def find_item(link: Connection, thread: int, turn: int, item_id: str) -> Position | None:
     query = "SELECT turn, seq FROM items WHERE thread = ? AND turn = ? AND id = ?"
     position: Position | None = link.execute(query, (thread, turn, item_id)).fetchone()
@@ -145,13 +157,14 @@ class History(NamedTuple):
 
     thread: int
     live_from: int
+    in_background: frozenset[str] = frozenset()  # the items that go on after their turn
 
     def _item(self, link: Connection, row: Sequence[Any]) -> Raw | Json:
         turn, seq, _, completed, body = row
         if completed:
             return Raw(body)
         item = _rebuilt(link, ItemKey(self.thread, turn, seq), body)
-        return item if turn >= self.live_from else _as_cut(item)
+        return item if turn >= self.live_from or item["id"] in self.in_background else _as_cut(item)
 
     def _turn(self, link: Connection, row: Sequence[Any], view: ItemsView) -> Json:
         turn = TurnRow(*row)
@@ -171,12 +184,12 @@ class History(NamedTuple):
 
     def turns_page(self, link: Connection, window: Window, view: ItemsView) -> Json:
         rows = link.execute(_TURNS + window.clause("thread", "seq"), (self.thread,)).fetchall()
-        return window.page(rows, lambda row: (self.thread, row[0]), lambda row: self._turn(link, row, view))
+        more = _NO_METADATA if view == "summary" else {}
+        return window.page(rows, lambda row: (self.thread, row[0]), lambda row: self._turn(link, row, view) | more)
 
     def items_page(self, link: Connection, window: Window, turn: int | None) -> Json:
         def entry(row: Sequence[Any]) -> Json:
-            turn_id = link.execute(f"{_TURNS} AND seq = ?", (self.thread, row[0])).fetchone()[1]
-            item = self._item(link, row)
+            turn_id, item = id_of_turn(link, self.thread, row[0]), self._item(link, row)
             return {"turnId": turn_id, "item": item, "startedAtMs": row[2], "completedAtMs": row[3]}
 
         within = "" if turn is None else f" AND turn = {turn}"

@@ -12,7 +12,7 @@ from senpid.server.store.database import Write
 from senpid.server.store.paging import Window
 from senpid.server.store.text import fold
 
-StateName = Literal["settings", "usage", "goal"]
+StateName = Literal["settings", "usage", "goal", "queue"]
 SortColumn = Literal["created", "updated"]
 
 

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from senpid.server import listing
-from senpid.server.listing import Listing
+from senpid.server import file_listing
+from senpid.server.file_listing import Listing
 
 PLACES = st.lists(st.sampled_from(["a", "b"]), max_size=3).map("/".join)
 CHANGES = {
@@ -42,8 +42,8 @@ def exact_clock(monkeypatch):
             return os.stat(path).st_ino, os.stat(path).st_ctime_ns, content
         return None
 
-    monkeypatch.setattr(listing, "_stamp", stamp)
-    monkeypatch.setattr(listing, "_settled_stamp", lambda path, began: stamp(path))
+    monkeypatch.setattr(file_listing, "_stamp", stamp)
+    monkeypatch.setattr(file_listing, "_settled_stamp", lambda path, began: stamp(path))
 
 
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])

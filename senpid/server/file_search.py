@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import frizbee
 
 from senpid.protocol.envelope import Json
-from senpid.server.listing import Listing
+from senpid.server.file_listing import Listing
 
 MAX_RESULTS = 50
 MAX_CACHED_ROOTS = 8

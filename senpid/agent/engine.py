@@ -1,0 +1,38 @@
+"""What a thread needs of whatever does its work. `Conversation` is the built-in engine."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from senpid.agent.history import Entry
+from senpid.agent.host import Host
+from senpid.agent.items import Input
+from senpid.agent.session import Session
+from senpid.protocol.envelope import Json
+
+
+class Engine(Protocol):
+    """It runs one turn or compaction at a time, with the settings that its session has then."""
+
+    async def run_turn(self, host: Host, inputs: Sequence[Input], output_schema: Json | None = None) -> None:
+        """Work until the model is done. With no inputs, go on with the thread's goal.
+
+        Raises TurnFailure or TurnCancelled. The caller cancels the task to interrupt.
+        """
+
+    def cut_answer(self) -> None:
+        """A steering message is waiting at the host. Take it as soon as possible."""
+
+    async def compact(self, host: Host) -> None: ...
+
+    def add_context(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        """Tell the model something without starting a turn. Returns the entries for the caller to store.
+
+        During a turn, the engine stores them through its host instead, once the history has room for them.
+        """
+
+    async def close(self) -> None:
+        """End any process of the engine's own. The session is closed separately."""
+
+
+# Called at a loaded thread's first turn, with the entries that were stored for it.
+EngineFactory = Callable[[Session, Sequence[Entry]], Engine]

@@ -1,0 +1,89 @@
+"""What a loaded thread stores and tells. `Thread` adds what it runs."""
+
+import logging
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from senpid.instance.agent_config import ModelConfig
+from senpid.protocol.envelope import Json
+from senpid.server import wire
+from senpid.server.connection import Clients
+from senpid.server.goals import Goal
+from senpid.server.ids import now_us
+from senpid.server.outbox import Outbox
+from senpid.server.settings import Settings
+from senpid.server.store import threads
+from senpid.server.store.database import Database, StoreError, Write
+from senpid.server.store.threads import Record
+
+log = logging.getLogger(__name__)
+
+
+class ThreadState:
+    def __init__(
+        self, record: Record, settings: Settings, database: Database, clients: Clients, model: ModelConfig
+    ) -> None:
+        self.id = record.id
+        self.record = record
+        self.settings = settings
+        self.model = model
+        self.usage: wire.Usage | None = None
+        self.goal: Goal | None = None
+        self.status = wire.IDLE
+        self.subscribers: Clients = {}
+        self.outbox = Outbox(database if record.key else None, self.store_failed)
+        # By item id, the commands that go on in the background, and how to store their output so far.
+        self.background_items: dict[str, Callable[[], None]] = {}
+        self._clients = clients
+        self._path = database.signposts.path(self.id)
+
+    def to_wire(self) -> Json:
+        live = {
+            "status": self.status,
+            "environments": wire.environments(self.settings),
+            "canAcceptDirectInput": True,
+        }
+        return wire.thread(self.record, self.model, self._path) | live
+
+    def tell(self, method: str, **params: object) -> None:
+        self.outbox.tell(self.subscribers, method, {"threadId": self.id} | params)
+
+    def set_status(self, status: Json, before: str = "") -> None:
+        if status is not self.status:
+            self.status = status
+            params = {"threadId": self.id, "status": status}
+            self.outbox.tell_first(self._clients, "thread/status/changed", params, before)
+
+    def change(self, settings: Settings, record: Record | None = None, *more: Write) -> None:
+        """Store new settings, a new record and `more` together. Nothing changes if that fails."""
+        writes = list(more)
+        changed = settings != self.settings
+        if changed:
+            record = record or self.record
+            facts = replace(record.facts, model=settings.model, effort=settings.effort)
+            record = replace(record, cwd=settings.cwd, facts=facts)
+            writes.append(threads.save_state(record.key, "settings", settings))
+        self.outbox.commit(*writes, *([threads.save(record)] if record else []))
+        self.record = record or self.record
+        if changed:
+            before, after = (wire.updated_settings(each, self.model) for each in (self.settings, settings))
+            self.settings = settings
+            if after != before:
+                self.tell("thread/settings/updated", threadSettings=after)
+
+    def touch(self) -> Write:
+        self.record.updated = now_us()
+        return threads.save(self.record)
+
+    def active_goal(self) -> str | None:
+        pursued = self.settings.goals and not self.settings.planning
+        return self.goal.objective if pursued and self.goal and self.goal.status == "active" else None
+
+    def update_goal(self, goal: Goal, turn_id: str) -> None:
+        self.goal = goal
+        self.outbox.store(threads.save_state(self.record.key, "goal", goal))
+        self.outbox.tell(self._clients, "thread/goal/updated", {"threadId": self.id, "turnId": turn_id, "goal": goal})
+
+    def store_failed(self, error: StoreError) -> None:
+        log.error("%s", error)
