@@ -36,7 +36,7 @@ def scratch():
 def private_home(scratch, monkeypatch):
     """No test sees the user's own files, keys or proxy."""
     for name in list(os.environ):
-        if name.startswith(("XDG_", "SENPID_", "CODEX_", "OPENAI_")) or name.lower().endswith("_proxy"):
+        if name.startswith(("XDG_", "SENPID_", "CODEX_", "OPENAI_", "ANTHROPIC_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     home = scratch / "home"
     home.mkdir()

@@ -140,7 +140,7 @@ class Conversation:
 
     async def _step(self, host: Host, request: Request) -> Sequence[ToolCall]:
         """One answer of the model, with room made for it if need be."""
-        window = self._agent.model.context_window
+        window = self._agent.models.context_window(self.settings.model)
         full = window is not None and self._transcript.tokens() > window * compaction.FULL_AT
         compacted = full and await self._make_room(host)
         try:
@@ -170,12 +170,12 @@ class Conversation:
     async def _ask(
         self, host: Host, request: Request, transcript: Transcript, reply: Reply, *, steerable: bool = False
     ) -> None:
-        key = read_key(self._agent.model, self._agent.config_file)
+        key = read_key(self._agent.models.config(self.settings.model), self._agent.config_file)
         scope = asyncio.timeout(None)
         try:
             async with scope:
                 self._answering = scope if steerable else None
-                client = await self._agent.model_client()
+                client = await self._agent.model_client(self.settings)
                 await client.ask(request, transcript, key, reply, host)
         except TimeoutError:
             if not scope.expired():
@@ -237,7 +237,7 @@ class Conversation:
             model=self._agent.model_name(settings),
             instructions=instructions,
             tools=[tool.spec for tool in tools.values()],
-            effort=settings.effort or self._agent.model.effort,
+            effort=settings.effort or self._agent.models.config(settings.model).effort,
             summary=settings.summary,
             output_schema=output_schema,
         )

@@ -28,6 +28,8 @@ Cause = Literal[
 class TurnFailure(SenpidError):
     """The turn cannot go on. Its text never holds a key."""
 
+    resets_at: int | None = None  # when a spent limit is lifted, in Unix seconds, if the server said
+
     def __init__(self, cause: Cause, message: str, hint: str | None = None, http_status: int | None = None) -> None:
         super().__init__(message, hint)
         self.cause: Cause = cause

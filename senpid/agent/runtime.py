@@ -10,11 +10,12 @@ from senpid.agent.guidance import Guidance
 from senpid.agent.host import TurnFailure
 from senpid.agent.mcp.placement import Folders
 from senpid.agent.mcp.pool import McpPool
+from senpid.agent.model.catalog import Models
 from senpid.agent.model.key import key_file, read_key
 from senpid.agent.sandbox.access import Secrets
 from senpid.agent.sandbox.confinement import Sandbox
 from senpid.agent.settings import ThreadSettings
-from senpid.instance.agent_config import McpServerConfig, ModelConfig, Permissions, secret_variables
+from senpid.instance.agent_config import McpServerConfig, Permissions, secret_variables
 
 if TYPE_CHECKING:
     from senpid.agent.model.client import ModelClient
@@ -32,7 +33,7 @@ class Agent:
 
     def __init__(
         self,
-        model: ModelConfig,
+        models: Models,
         mcp_servers: Mapping[str, McpServerConfig],
         permissions: Permissions,
         *,
@@ -40,19 +41,20 @@ class Agent:
         empty_folder: Path,
         hidden: Iterable[Path] = (),
     ) -> None:
-        self.model = model
+        self.models = models
+        self.model = model = models.config(None)
         self.permissions = permissions
         self.config_file = config_file = config_file.absolute()
-        own = (config_file.parent, config_file, key_file(model, config_file))  # either file may be a link
+        own = (config_file.parent, config_file, *(key_file(each, config_file) for each in models.configs))
         secrets = [path.absolute() for path in (*hidden, *own, empty_folder) if path]
         self.secrets = Secrets(config_file.parent, secrets, permissions)
-        self.secret_variables = secret_variables(model, mcp_servers)
+        self.secret_variables = secret_variables(models.configs, mcp_servers)
         self.guidance = Guidance(self.secrets)
         self.sandbox = Sandbox()
         self.mcp = McpPool(mcp_servers, Folders(config_file.parent, empty_folder))
         # As many characters as the window has tokens fill about a quarter of it.
         self.tool_output_limit = min(MAX_TOOL_OUTPUT, model.context_window or MAX_TOOL_OUTPUT)
-        self._client: ModelClient | None = None
+        self._clients: dict[str | None, ModelClient] = {}
         self._loading: asyncio.Task[None] | None = None
 
     def has_credential(self) -> bool:
@@ -67,7 +69,7 @@ class Agent:
             self._loading = asyncio.create_task(asyncio.to_thread(_import_http))
 
     def model_name(self, settings: ThreadSettings) -> str:
-        name = settings.model or self.model.name
+        name = self.models.config(settings.model).name
         if name and self.model.base_url:
             return name
         raise TurnFailure(
@@ -78,20 +80,22 @@ class Agent:
             '# api_key_env = "OPENAI_API_KEY" # or api_key_file; a local model needs neither',
         )
 
-    async def model_client(self) -> "ModelClient":
-        if self._client is None:
+    async def model_client(self, settings: ThreadSettings) -> "ModelClient":
+        table = self.models.table(settings.model)
+        if table not in self._clients:
             self.warm_up()
             assert self._loading
             await asyncio.shield(self._loading)
             from senpid.agent.model.client import ModelClient
 
-            self._client = self._client or ModelClient(self.model)
-        return self._client
+            if table not in self._clients:
+                self._clients[table] = ModelClient(self.models.config(settings.model))
+        return self._clients[table]
 
     async def close(self) -> None:
         await self.mcp.close()
-        if self._client:
-            await self._client.close()
+        for client in self._clients.values():
+            await client.close()
 
 
 def _import_http() -> None:

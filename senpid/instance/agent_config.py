@@ -1,7 +1,7 @@
-"""The `[model]`, `[permissions]` and `[mcp_servers]` tables of the config, which the built-in app-server reads."""
+"""The tables of the config that the built-in app-server reads: models, permissions and MCP servers."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -33,6 +33,15 @@ class ModelConfig(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("set api_key_env or api_key_file, not both")
         if self.base_url and "@" in self.base_url.split("/")[2]:
             raise ValueError("base_url must hold no user or password; use api_key_env or api_key_file")
+
+
+class NamedModelConfig(ModelConfig, frozen=True):
+    """A `[models.NAME]` table. It takes nothing from `[model]`, so that no key can reach another's server."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.base_url:
+            raise ValueError("set base_url; a model takes no setting from [model]")
 
 
 class CommandRule(Struct, frozen=True, forbid_unknown_fields=True):
@@ -110,9 +119,9 @@ class McpServerConfig(Struct, frozen=True, forbid_unknown_fields=True):
         return self.tools.get(tool, McpToolConfig()).approval_mode or self.default_tools_approval_mode
 
 
-def secret_variables(model: ModelConfig, mcp_servers: Mapping[str, McpServerConfig]) -> set[str]:
+def secret_variables(models: Iterable[ModelConfig], mcp_servers: Mapping[str, McpServerConfig]) -> set[str]:
     """The environment variables that the config names, which the built-in app-server must be given."""
-    names = {model.api_key_env}
+    names = {model.api_key_env for model in models}
     for server in mcp_servers.values():
         names |= {server.bearer_token_env_var, *server.env_vars}
     return {name for name in names if name}

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from senpid.errors import ConfigError
-from senpid.instance.agent_config import McpServerConfig, ModelConfig, Permissions
+from senpid.instance.agent_config import McpServerConfig, ModelConfig, NamedModelConfig, Permissions
 from senpid.instance.files import read_text
 
 SNAPSHOT_VARIABLE = "SENPID_CONFIG_SNAPSHOT"
@@ -35,8 +35,17 @@ class InstanceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     instances: dict[str, InstanceConfig] = {}
     model: ModelConfig = msgspec.field(default_factory=ModelConfig)
+    models: dict[str, NamedModelConfig] = {}
     permissions: Permissions = msgspec.field(default_factory=Permissions)
     mcp_servers: dict[str, McpServerConfig] = {}
+
+    def __post_init__(self) -> None:
+        if (name := self.model.name) in self.models:
+            raise ValueError(f"[models.{name}] has the name of the model in [model]; call that table something else")
+
+    @property
+    def all_models(self) -> list[ModelConfig]:
+        return [self.model, *self.models.values()]
 
 
 def load_config(path: Path) -> Config:
@@ -59,7 +68,7 @@ def load_config(path: Path) -> Config:
     except msgspec.ValidationError as error:
         keys, fault = _find_fault(tables, Config) or ([], str(error))
         name = ".".join(key for key in keys if isinstance(key, str))
-        raise ConfigError(f"{path}{_line_of(keys, text)}: {name!r}: {fault}") from None
+        raise ConfigError(f"{path}{_line_of(keys, text)}: {name!r}: {fault}" if keys else f"{path}: {fault}") from None
 
 
 def snapshot_of(config: Config) -> str:

@@ -48,7 +48,7 @@ def wanted_variables(settings: Settings, environ: Mapping[str, str]) -> tuple[st
     """Patterns of the variables that this backend takes from whoever starts it."""
     named: set[str] = set()
     if settings.kind is BUILTIN:
-        named = secret_variables(settings.config.model, settings.config.mcp_servers)
+        named = secret_variables(settings.config.all_models, settings.config.mcp_servers)
     elif settings.kind is CODEX:
         named = set(_named_by_codex_config({**environ, **settings.env}))
     return (*BASELINE, *settings.kind.variables, *settings.pass_env, *sorted(named))

@@ -81,7 +81,7 @@ class Threads:
         thread = self.loaded.get(record.id)
         if thread:
             return thread.to_wire() | {"canAcceptDirectInput": None}
-        return wire.thread(record, self._services.agent.model, self._database.signposts.path(record.id))
+        return wire.thread(record, self._services.agent.models, self._database.signposts.path(record.id))
 
     def history(self, record: Record) -> History:
         """A reader that sees all that subscribers have been told so far."""

@@ -11,6 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 from senpid.agent.conversation import Conversation
+from senpid.agent.model.catalog import Models
 from senpid.agent.runtime import Agent
 from senpid.errors import ConfigError, SenpidError, describe
 from senpid.instance import Instance
@@ -73,7 +74,7 @@ def _agent(instance: Instance, config: Config, ws_auth: str | None) -> Agent:
         *secrets,
     ]
     return Agent(
-        config.model,
+        Models(config.model, config.models),
         config.mcp_servers,
         config.permissions,
         config_file=instance.config_file,

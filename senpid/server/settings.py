@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from senpid.agent.model.catalog import Models
 from senpid.agent.settings import ApprovalPolicy, FullAccess, ReadOnly, SandboxPolicy, ThreadSettings, WorkspaceWrite
 from senpid.instance.agent_config import SandboxMode
 from senpid.server.errors import invalid, unsupported
@@ -106,6 +107,12 @@ def chosen_model(name: str | None) -> str | None:
 
 def chosen_effort(effort: str | None) -> str | None:
     return None if effort == MODELS_OWN_EFFORT else effort
+
+
+def leaving_model(settings: Settings, chosen: str | None, models: Models) -> Settings:
+    """A thread that moves to another model of the config leaves its effort behind, since that one may refuse it."""
+    moves = chosen_model(chosen) and models.table(chosen) != models.table(settings.model)
+    return replace(settings, effort=None) if moves else settings
 
 
 def _moved(settings: Settings, cwd: str | None, roots: tuple[str, ...] | None) -> Settings:

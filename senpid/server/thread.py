@@ -61,7 +61,7 @@ class Thread(ThreadState):
         idle_seconds: float,
         on_idle: Callable[["Thread"], None],
     ) -> None:
-        super().__init__(record, settings, services.database, services.clients, services.agent.model)
+        super().__init__(record, settings, services.database, services.clients, services.agent.models)
         self.session = Session(services.agent, settings)
         self.environment: Mapping[str, str] = os.environ  # or its client's, which is in memory only
         self.queue = Queue()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from senpid.instance.agent_config import ModelConfig
+from senpid.agent.model.catalog import Models
 from senpid.protocol.envelope import Json
 from senpid.server import wire
 from senpid.server.connection import Clients
@@ -22,12 +22,12 @@ log = logging.getLogger(__name__)
 
 class ThreadState:
     def __init__(
-        self, record: Record, settings: Settings, database: Database, clients: Clients, model: ModelConfig
+        self, record: Record, settings: Settings, database: Database, clients: Clients, models: Models
     ) -> None:
         self.id = record.id
         self.record = record
         self.settings = settings
-        self.model = model
+        self.models = models
         self.usage: wire.Usage | None = None
         self.goal: Goal | None = None
         self.status = wire.IDLE
@@ -44,7 +44,7 @@ class ThreadState:
             "environments": wire.environments(self.settings),
             "canAcceptDirectInput": True,
         }
-        return wire.thread(self.record, self.model, self._path) | live
+        return wire.thread(self.record, self.models, self._path) | live
 
     def tell(self, method: str, **params: object) -> None:
         self.outbox.tell(self.subscribers, method, {"threadId": self.id} | params)
@@ -67,7 +67,7 @@ class ThreadState:
         self.outbox.commit(*writes, *([threads.save(record)] if record else []))
         self.record = record or self.record
         if changed:
-            before, after = (wire.updated_settings(each, self.model) for each in (self.settings, settings))
+            before, after = (wire.updated_settings(each, self.models) for each in (self.settings, settings))
             self.settings = settings
             if after != before:
                 self.tell("thread/settings/updated", threadSettings=after)

@@ -225,7 +225,7 @@ class Turn:
 
     def _tell_usage(self) -> None:
         if usage := self.thread.usage:
-            counts = wire.token_usage(usage, self.thread.model)
+            counts = wire.token_usage(usage, self.thread.settings, self.thread.models)
             self.thread.tell("thread/tokenUsage/updated", **counts | {"turnId": self.id})
 
     def _tell(self, method: str, **params: object) -> None:

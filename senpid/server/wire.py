@@ -4,8 +4,8 @@ from msgspec import Struct
 
 from senpid.agent.host import TokenUsage, TurnFailure
 from senpid.agent.items import McpToolCall
+from senpid.agent.model.catalog import Models
 from senpid.errors import SenpidError
-from senpid.instance.agent_config import ModelConfig
 from senpid.protocol.envelope import Json
 from senpid.server.settings import LOCAL, NO_MODEL, PROVIDER, Settings
 from senpid.server.store.threads import Record
@@ -29,17 +29,21 @@ class Usage(Struct):
     last: TokenUsage
 
 
-def token_usage(usage: Usage, model: ModelConfig) -> Json:
-    counts = {"total": usage.total, "last": usage.last, "modelContextWindow": model.context_window}
+def token_usage(usage: Usage, settings: Settings, models: Models) -> Json:
+    counts = {"total": usage.total, "last": usage.last, "modelContextWindow": models.context_window(settings.model)}
     return {"turnId": usage.turn_id, "tokenUsage": counts}
 
 
 def turn_error(error: SenpidError) -> Json:
-    info: object = "other"
+    described: Json = {"message": str(error), "codexErrorInfo": "other", "additionalDetails": None}
     if isinstance(error, TurnFailure):
         has_status = error.cause in _CAUSES_WITH_STATUS
-        info = {error.cause: {"httpStatusCode": error.http_status}} if has_status else error.cause
-    return {"message": str(error), "codexErrorInfo": info, "additionalDetails": None}
+        described["codexErrorInfo"] = (
+            {error.cause: {"httpStatusCode": error.http_status}} if has_status else error.cause
+        )
+        if error.cause == "usageLimitExceeded" and error.resets_at:
+            described["resetsAt"] = error.resets_at  # ours: the supervisor makes a detached job wait until then
+    return described
 
 
 def mcp_approval(item: McpToolCall, reason: str | None) -> Json:
@@ -66,7 +70,7 @@ def environments(settings: Settings) -> list[Json]:
     return [local] if settings.has_environment else []
 
 
-def thread(record: Record, model: ModelConfig, path: str) -> Json:
+def thread(record: Record, models: Models, path: str) -> Json:
     """A thread that is not loaded."""
     facts = record.facts
     return {
@@ -80,8 +84,8 @@ def thread(record: Record, model: ModelConfig, path: str) -> Json:
         "ephemeral": record.key == 0,
         "historyMode": "paginated" if record.key else "legacy",
         "modelProvider": PROVIDER,
-        "model": facts.model or model.name,
-        "reasoningEffort": facts.effort or model.effort,
+        "model": facts.model or models.default_name,
+        "reasoningEffort": facts.effort or models.config(facts.model).effort,
         "createdAt": record.created // 1_000_000,
         "updatedAt": record.updated // 1_000_000,
         "recencyAt": record.updated // 1_000_000,
@@ -99,20 +103,20 @@ def thread(record: Record, model: ModelConfig, path: str) -> Json:
     }
 
 
-def collaboration_mode(settings: Settings, model: ModelConfig) -> Json:
+def collaboration_mode(settings: Settings, models: Models) -> Json:
     return {
         "mode": "plan" if settings.planning else "default",
         "settings": {
-            "model": settings.model or model.name or NO_MODEL,
-            "reasoning_effort": settings.effort or model.effort,
+            "model": settings.model or models.default_name or NO_MODEL,
+            "reasoning_effort": settings.effort or models.config(settings.model).effort,
             "developer_instructions": settings.mode_instructions,
         },
     }
 
 
-def _common_settings(settings: Settings, model: ModelConfig) -> Json:
+def _common_settings(settings: Settings, models: Models) -> Json:
     return {
-        "model": settings.model or model.name or NO_MODEL,
+        "model": settings.model or models.default_name or NO_MODEL,
         "modelProvider": PROVIDER,
         "cwd": settings.cwd,
         "approvalPolicy": settings.approval,
@@ -124,22 +128,22 @@ def _common_settings(settings: Settings, model: ModelConfig) -> Json:
     }
 
 
-def opening_settings(settings: Settings, model: ModelConfig) -> Json:
+def opening_settings(settings: Settings, models: Models) -> Json:
     """As in the replies to thread/start, resume and fork."""
-    return _common_settings(settings, model) | {
+    return _common_settings(settings, models) | {
         "sandbox": settings.sandbox,
-        "reasoningEffort": settings.effort or model.effort,
+        "reasoningEffort": settings.effort or models.config(settings.model).effort,
         "runtimeWorkspaceRoots": settings.roots if settings.has_environment else (),
     }
 
 
-def updated_settings(settings: Settings, model: ModelConfig) -> Json:
+def updated_settings(settings: Settings, models: Models) -> Json:
     """As in thread/settings/updated."""
-    return _common_settings(settings, model) | {
+    return _common_settings(settings, models) | {
         "sandboxPolicy": settings.sandbox,
-        "effort": settings.effort or model.effort,
+        "effort": settings.effort or models.config(settings.model).effort,
         "summary": settings.summary,
         "environments": environments(settings),
-        "collaborationMode": collaboration_mode(settings, model),
+        "collaborationMode": collaboration_mode(settings, models),
         "personality": None,
     }

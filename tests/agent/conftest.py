@@ -1,6 +1,7 @@
 import pytest
 
 from senpid.agent.model import client
+from senpid.agent.model.catalog import Models
 from senpid.agent.runtime import Agent
 from senpid.agent.settings import ThreadSettings
 from senpid.instance.agent_config import ModelConfig, Permissions
@@ -40,11 +41,11 @@ async def new_thread(model, api, work, config_file, state, monkeypatch):
     monkeypatch.setattr(client, "FIRST_BACKOFF_SECONDS", 0.001)
     threads = []
 
-    def make(*, config=None, mcp=None, permissions=None, agent=None, history=(), cwd=work, **settings):
+    def make(*, config=None, models=None, mcp=None, permissions=None, agent=None, history=(), cwd=work, **settings):
         fields = {"name": "mock-model", "base_url": model.base_url, "api": api} | (config or {})
         permissions = Permissions(**permissions or {})
         agent = agent or Agent(
-            ModelConfig(**fields),
+            Models(ModelConfig(**fields), models or {}),
             mcp or {},
             permissions,
             config_file=config_file,

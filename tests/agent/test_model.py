@@ -101,7 +101,7 @@ async def test_a_call_from_a_cut_stream_runs_only_once(thread, model, work, api)
 
 
 async def test_a_stream_cut_after_text_fails_and_keeps_the_text(thread, model, api):
-    model.inject(Cut(3 if api == "chat" else 4))
+    model.inject(Cut(3 if api == "chat" else 5))
     failure = await failure_of(thread, "stream 9")
     assert (failure.cause, len(model.requests)) == ("responseStreamDisconnected", 1)
     assert thread.items[-1].text == thread.history[-1].text == "0 1 "

@@ -1,6 +1,7 @@
-"""A scripted model on loopback that streams both the Responses and the Chat Completions API.
+"""A scripted model on loopback that speaks the Responses, Chat Completions and Anthropic Messages APIs.
 
-The last user message that starts with a verb is the script. It serves Codex and senpid alike.
+The last user message that starts with a verb is the script. It serves Codex, Claude Code and senpid alike.
+senpid joins user messages that follow each other, so a verb after a blank line starts a script too.
 
     say TEXT            answer TEXT
     stream N [MS]       answer "0 1 2 ..." as N deltas, MS milliseconds apart
@@ -25,12 +26,13 @@ import collections
 import contextlib
 import functools
 import json
+import re
 import socket
 import sys
 import threading
 import time
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import msgspec
@@ -49,8 +51,17 @@ VERBS = {
     "together",
     "steps",
 }
-SHELLS = ("exec_command", "shell_command", "shell")
+SHELLS = ("exec_command", "shell_command", "shell", "Bash")
+ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
 COMPACTION_MARKS = ("<compaction>", "CONTEXT CHECKPOINT COMPACTION")
+NOTES = ("compaction", "continue", "instructions", "interrupted", "skill", "summary", "user_command")
+NEXT_MESSAGE = re.compile(rf"\n\n(?=(?:{'|'.join(VERBS)})(?: |$)|<(?:{'|'.join(NOTES)})>)")
 TAG = "0" * 32  # stands for a reply's unique id, so that encoded streams can be reused
 
 
@@ -118,6 +129,22 @@ def is_output(item):
     return item.get("role") == "tool" or item.get("type", "").endswith("_call_output")
 
 
+def items_of(body):
+    """A request's history in one shape for all APIs, with an item for each user's message and each tool's result."""
+    items = []
+    for item in body.get("messages") or body.get("input") or []:
+        content = item.get("content")
+        if item.get("role") != "user":
+            items.append(item)
+            continue
+        for part in content if "messages" in body and isinstance(content, list) else [{"text": text_of(content)}]:
+            if part.get("type") == "tool_result":
+                items.append({"role": "tool", "content": part.get("content")})
+            elif "text" in part:
+                items += [{"role": "user", "content": text} for text in NEXT_MESSAGE.split(part["text"])]
+    return items
+
+
 def calls_of(script, body):
     """The tool calls that a script stands for; none if it is an answer."""
     verb, _, rest = script.partition(" ")
@@ -132,6 +159,8 @@ def calls_of(script, body):
         path, _, text = rest.partition(" ")
         if "write_file" in offered:
             return (("write_file", json.dumps({"path": path, "content": text + "\n"}), False),)
+        if "Write" in offered:
+            return (("Write", json.dumps({"file_path": path, "content": text + "\n"}), False),)
         added = "".join(f"+{line}\n" for line in text.split("\n"))
         patch = f"*** Begin Patch\n*** Add File: {path}\n{added}*** End Patch\n"
         if "apply_patch" in offered:
@@ -141,16 +170,16 @@ def calls_of(script, body):
     if verb not in ("run", "escalate"):
         return ()
     name = next(name for name in SHELLS if name in offered)
-    fields = offered[name]["parameters"]["properties"]
+    fields = (offered[name].get("parameters") or offered[name]["input_schema"])["properties"]
     key = "cmd" if "cmd" in fields else "command"
     arguments = {key: ["sh", "-c", rest] if fields[key].get("type") == "array" else rest}
-    if verb == "escalate":
+    if verb == "escalate" and name != "Bash":
         arguments |= {"sandbox_permissions": "require_escalated", "justification": "test"}
     return ((name, json.dumps(arguments), False),)
 
 
 def plan(body):
-    items = body.get("messages") or body.get("input") or []
+    items = items_of(body)
     at = next((n for n in reversed(range(len(items))) if script_of(items[n])), None)
     if at is None or any(mark in text_of(items[-1].get("content")) for mark in COMPACTION_MARKS):
         return Reply(("ok",))
@@ -191,6 +220,9 @@ def responses_events(reply, tokens):
         "created_at": 1,
         "model": "mock-model",
         "output": [],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
     }
     yield {"type": "response.created", "response": response | {"status": "in_progress"}}
     output = []
@@ -198,6 +230,9 @@ def responses_events(reply, tokens):
     def stream(item, filled, kind, deltas, **where):
         at = {"output_index": len(output)}
         yield {"type": "response.output_item.added", **at, "item": item}
+        if kind == "output_text":
+            part = {"type": "output_text", "text": "", "annotations": []}
+            yield {"type": "response.content_part.added", "item_id": item["id"], **at, **where, "part": part}
         for delta in deltas:
             yield {"type": f"response.{kind}.delta", "item_id": item["id"], **at, **where, "delta": delta}
         output.append(item | filled)
@@ -254,15 +289,62 @@ def chat_events(reply, tokens):
     }
 
 
+def messages_blocks(reply):
+    """For each block of a Messages reply: as it starts, its deltas, and as it ends."""
+    if reply.reasoning:
+        deltas = [
+            {"type": "thinking_delta", "thinking": reply.reasoning},
+            {"type": "signature_delta", "signature": "sealed"},
+        ]
+        start = {"type": "thinking", "thinking": "", "signature": ""}
+        yield start, deltas, start | {"thinking": reply.reasoning, "signature": "sealed"}
+    if texts := reply.texts():
+        deltas = [{"type": "text_delta", "text": text} for text in texts]
+        yield {"type": "text", "text": ""}, deltas, {"type": "text", "text": "".join(texts)}
+    for n, (name, arguments, _) in enumerate(reply.calls):
+        deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in (arguments[:3], arguments[3:])]
+        start = {"type": "tool_use", "id": f"toolu_{n}{TAG}", "name": name, "input": {}}
+        yield start, deltas, start | {"input": msgspec.Raw(arguments)}
+
+
+def whole_message(reply, tokens):
+    usage = {"input_tokens": tokens, "cache_creation_input_tokens": 0, "cache_read_input_tokens": 0, "output_tokens": 5}
+    return {
+        "id": "msg_" + TAG,
+        "type": "message",
+        "role": "assistant",
+        "model": "mock-model",
+        "content": [block for _, _, block in messages_blocks(reply)],
+        "stop_reason": "tool_use" if reply.calls else "end_turn",
+        "stop_sequence": None,
+        "usage": usage,
+    }
+
+
+def messages_events(reply, tokens):
+    message = whole_message(reply, tokens)
+    opening = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 1}}
+    yield {"type": "message_start", "message": message | opening}
+    for index, (start, deltas, _) in enumerate(messages_blocks(reply)):
+        yield {"type": "content_block_start", "index": index, "content_block": start}
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    yield {"type": "ping"}
+    ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+    yield {"type": "message_delta", "delta": ending, "usage": {"output_tokens": 5}}
+    yield {"type": "message_stop"}
+
+
+def named(events):
+    return [b"event: %b\ndata: %b\n\n" % (event["type"].encode(), msgspec.json.encode(event)) for event in events]
+
+
 @functools.lru_cache(maxsize=16)
 def encode(reply, chat, tokens):
     if chat:
         events = [b"data: %b\n\n" % msgspec.json.encode(event) for event in chat_events(reply, tokens)]
         return [*events, b"data: [DONE]\n\n"]
-    return [
-        b"event: %b\ndata: %b\n\n" % (event["type"].encode(), msgspec.json.encode(event))
-        for event in responses_events(reply, tokens)
-    ]
+    return named(responses_events(reply, tokens))
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -272,6 +354,15 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *args):
         pass
+
+    @property
+    def route(self):
+        return self.path.partition("?")[0]
+
+    def do_HEAD(self):
+        self.send_response_only(200)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
 
     def do_GET(self):
         model = {"id": "mock-model", "object": "model", "created": 1, "owned_by": "script"}
@@ -283,13 +374,17 @@ class Handler(BaseHTTPRequestHandler):
         if len(raw := self.rfile.read(size)) < size:
             raise ConnectionResetError("the caller was killed")
         body = msgspec.json.decode(raw)
+        if self.route.endswith("/count_tokens"):
+            return self.send_json(200, {"input_tokens": model.input_tokens})
         if model.record:
             model.headers.append(self.headers)
             model.requests.append(body)
         fault = model.faults.popleft() if model.faults else None
         match fault if isinstance(fault, Refuse | Verbatim) else plan(body):
             case Refuse(status, message, code, headers):
-                self.send_json(status, {"error": {"message": message, "type": "server_error", "code": code}}, headers)
+                kind = ERROR_TYPES.get(status, "api_error") if self.route.endswith("/messages") else "server_error"
+                error = {"message": message, "type": kind, "code": code}
+                self.send_json(status, {"type": "error", "error": error}, headers)
             case Verbatim(pieces, content_type):
                 self.start_stream(content_type)
                 for piece in pieces:
@@ -301,11 +396,19 @@ class Handler(BaseHTTPRequestHandler):
                 if fault.events is not None:
                     self.start_stream()
                     self.send_chunk(b"".join(self.events(reply)[: fault.events]) or b"\n")
+            case reply if self.route.endswith("/messages") and not body.get("stream"):
+                self.send_json(200, whole_message(reply, model.input_tokens))
             case reply:
                 self.send_reply(reply)
+        return None
 
     def events(self, reply):
-        return encode(reply, self.path.endswith("/chat/completions"), self.server.model.input_tokens)
+        model = self.server.model
+        if model.always_reasons and not reply.reasoning:
+            reply = replace(reply, reasoning="musing")
+        if self.route.endswith("/messages"):
+            return named(messages_events(reply, model.input_tokens))
+        return encode(reply, self.route.endswith("/chat/completions"), model.input_tokens)
 
     def send_reply(self, reply):
         self.start_stream()
@@ -333,7 +436,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
 
     def send_json(self, status, payload, headers=None):
-        data = json.dumps(payload).encode()
+        data = msgspec.json.encode(payload).replace(TAG.encode(), uuid.uuid4().hex.encode())
         self.send_response_only(status)
         for name, value in {
             "Content-Type": "application/json",
@@ -366,6 +469,7 @@ class ScriptedModel:
         self.headers = []  # one for each of `requests`
         self.connections = []
         self.input_tokens = 10  # what every reply reports
+        self.always_reasons = False  # before calls too
         self.faults = collections.deque()
         self._released = set()
         self._closed = False

@@ -95,6 +95,11 @@ class ModelClient:
                     raise failure from None
                 if (failure.retry_after or 0) > MAX_RETRY_SECONDS:
                     failure.hint = f"it asks to wait {failure.retry_after:.0f} seconds"
+                    if failure.cause == "rateLimitExceeded":
+                        failure.cause, failure.resets_at = (
+                            "usageLimitExceeded",
+                            int(time.time() + (failure.retry_after or 0)),
+                        )
                     raise failure from None
                 host.retrying(failure, attempt, retries)
                 reply.forget()

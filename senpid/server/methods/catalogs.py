@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+from urllib.parse import urlsplit
 
+from senpid.agent.model.catalog import Models
 from senpid.agent.runtime import Agent
 from senpid.protocol.envelope import Json
 from senpid.server import codex_ui, params
@@ -19,20 +21,8 @@ class CatalogMethods:
         self._threads, self._agent, self._preferences, self._cwd = threads, agent, preferences, cwd
 
     def models(self, call: Call, request: params.Paged) -> Json:
-        model = self._agent.model
-        efforts = [{"reasoningEffort": model.effort, "description": "The effort in senpid's config"}]
-        entry = {
-            "id": model.name,
-            "model": model.name,
-            "displayName": model.name,
-            "description": "The model in senpid's config",
-            "hidden": False,
-            "isDefault": True,
-            "inputModalities": ["text", "image"],
-            "defaultReasoningEffort": model.effort or MODELS_OWN_EFFORT,
-            "supportedReasoningEfforts": efforts if model.effort else [],
-        }
-        return page([entry] if model.name else [], request)
+        models = self._agent.models
+        return page([_model_entry(name, models) for name in models.names], request)
 
     async def skills(self, call: Call, request: params.OfFolders) -> Json:
         disabled = self._preferences.read().disabled_skills
@@ -101,3 +91,19 @@ class CatalogMethods:
     def collaboration_modes(self, call: Call, _: params.Params) -> Json:
         modes = ("plan", "default")
         return {"data": [{"name": m.title(), "mode": m, "model": None, "reasoning_effort": None} for m in modes]}
+
+
+def _model_entry(name: str, models: Models) -> Json:
+    model = models.config(name)
+    efforts = [{"reasoningEffort": model.effort, "description": "The effort in senpid's config"}]
+    return {
+        "id": name,
+        "model": name,
+        "displayName": name,
+        "description": f"{model.name} at {urlsplit(model.base_url or '').netloc or 'no address'}",
+        "hidden": False,
+        "isDefault": name == models.default_name,
+        "inputModalities": ["text", "image"],
+        "defaultReasoningEffort": model.effort or MODELS_OWN_EFFORT,
+        "supportedReasoningEfforts": efforts if model.effort else [],
+    }

@@ -37,15 +37,25 @@ class ConfigMethods:
         return self.write(call, params.ConfigEdits(edits=[request]))
 
     def write(self, call: Call, request: params.ConfigEdits) -> Json:
-        """All of the edits, or none. One that asks for what is so already is no change."""
+        """All of the edits, or none. One that asks for what is so already is no change.
+
+        Codex's terminal UI also saves each model that is picked. It is told that the config overrides that.
+        """
         values, trust = self._values(), {}
+        picked = next((edit.value for edit in request.edits if edit.key_path == "model"), None)
+        is_overridden = picked != values["model"] and picked in self._agent.models.names
         for edit in request.edits:
             match _keys(edit.key_path):
                 case ["projects", folder, "trust_level"]:
                     if not os.path.isabs(folder) or edit.value not in (None, *typing.get_args(TrustLevel)):
                         raise invalid("a project is an absolute path, and its trust_level is trusted or untrusted")
                     trust[os.path.normpath(folder)] = edit.value
-                case ["model_reasoning_effort"] if chosen_effort(edit.value) in (None, self._agent.model.effort):
+                case ["model" | "model_reasoning_effort"] if is_overridden:
+                    pass
+                case ["model_reasoning_effort"] if chosen_effort(edit.value) in (
+                    None,
+                    values["model_reasoning_effort"],
+                ):
                     pass
                 case [key] if edit.value == values.get(key):
                     pass
@@ -60,16 +70,30 @@ class ConfigMethods:
         if trust:
             self._preferences.update(change)
         version = f"{zlib.crc32(encode(self._values())):08x}"
-        return {"status": "ok", "version": version, "filePath": str(self._preferences.path), "overriddenMetadata": None}
+        reply = {
+            "status": "ok",
+            "version": version,
+            "filePath": str(self._preferences.path),
+            "overriddenMetadata": None,
+        }
+        if is_overridden:
+            file = str(self._agent.config_file)
+            overridden = {
+                "message": f"New threads still start with {values['model']}. To change that, edit [model] in {file}.",
+                "effectiveValue": values["model"],
+                "overridingLayer": {"name": {"type": "system", "file": file}, "version": version},
+            }
+            return reply | {"status": "okOverridden", "overriddenMetadata": overridden}
+        return reply
 
     def _values(self) -> Json:
         """Built from named fields, so that no secret can slip in: URLs, arguments and headers may hold one."""
-        model, workspace = self._agent.model, self._defaults.workspace
+        models, workspace = self._agent.models, self._defaults.workspace
         values: Json = {
-            "model": model.name or NO_MODEL,
+            "model": models.default_name or NO_MODEL,
             "model_provider": PROVIDER,
-            "model_reasoning_effort": model.effort,
-            "model_context_window": model.context_window,
+            "model_reasoning_effort": models.config(None).effort,
+            "model_context_window": models.config(None).context_window,
             "approval_policy": self._defaults.approval,
             "approvals_reviewer": "user",
             "sandbox_mode": self._defaults.mode,

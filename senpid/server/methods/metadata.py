@@ -12,7 +12,7 @@ from senpid.server.connection import Call
 from senpid.server.errors import not_found, refusal, unsupported
 from senpid.server.goals import Goal
 from senpid.server.loaded import Threads
-from senpid.server.settings import chosen_effort, chosen_model
+from senpid.server.settings import chosen_effort, chosen_model, leaving_model
 from senpid.server.store import threads
 from senpid.server.store.database import Database
 from senpid.server.store.threads import Facts, Record
@@ -65,7 +65,7 @@ class MetadataMethods:
                 how = codex_ui.CHANGING_PERMISSIONS if codex_ui.is_ui(call.client) else "State it in turn/start"
                 raise unsupported(f"`{name}` here, since only `model` and `effort` can be updated. {how}")
         thread = self._threads.get(request.thread_id)
-        model, effort = thread.settings.model, thread.settings.effort
+        model, effort = thread.settings.model, leaving_model(thread.settings, request.model, thread.models).effort
         if mode := request.collaboration_mode:  # clients send the whole mode to change the model in it
             stated = (mode.mode == "plan", mode.settings.developer_instructions)
             if stated != (thread.settings.planning, thread.settings.mode_instructions):

@@ -18,7 +18,7 @@ from senpid.server.loaded import Threads
 from senpid.server.methods.history import turns_window
 from senpid.server.preferences import Preferences
 from senpid.server.replies import ThreadReply
-from senpid.server.settings import PROVIDER, Settings
+from senpid.server.settings import PROVIDER, Settings, leaving_model
 from senpid.server.store import history, threads, upkeep
 from senpid.server.store.database import Database, StoreError
 from senpid.server.store.paging import cursor_at
@@ -43,7 +43,7 @@ class ThreadMethods:
     def _opened(self, call: Call, thread: Thread, reply: ThreadReply, **more: object) -> bytearray:
         agent = self._agent
         thread.subscribe(call.client)
-        result = wire.opening_settings(thread.settings, agent.model) | more
+        result = wire.opening_settings(thread.settings, agent.models) | more
         result["instructionSources"] = [
             file.path for file in agent.guidance.instructions(thread.settings.cwd) if file.text
         ]
@@ -56,6 +56,7 @@ class ThreadMethods:
         return self._opened(call, thread, reply)
 
     def _settings(self, before: Settings, request: params.ThreadOverrides) -> Settings:
+        before = leaving_model(before, request.model, self._agent.models)
         return overrides.for_thread(before, request, self._agent.mcp.configs)
 
     def _names_a_file(self, request: params.ThreadResume | params.ThreadFork) -> bool:
@@ -116,7 +117,7 @@ class ThreadMethods:
                 call,
                 thread,
                 reply,
-                collaborationMode=wire.collaboration_mode(thread.settings, self._agent.model),
+                collaborationMode=wire.collaboration_mode(thread.settings, self._agent.models),
                 initialTurnsPage=page and read(reader.turns_page, window, page.items_view or "summary"),
                 **self._backwards_cursors(thread),
             )
@@ -138,7 +139,7 @@ class ThreadMethods:
 
     def _tell_usage(self, call: Call, thread: Thread) -> None:
         if usage := thread.turn.usage_so_far() if thread.turn else thread.usage:
-            counts = wire.token_usage(usage, self._agent.model)
+            counts = wire.token_usage(usage, thread.settings, self._agent.models)
             notify([call.client], "thread/tokenUsage/updated", {"threadId": thread.id} | counts)
 
     def _catch_up(self, call: Call, thread: Thread, with_usage: bool) -> None:

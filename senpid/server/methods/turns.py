@@ -2,6 +2,8 @@
 
 import functools
 
+from msgspec.structs import replace
+
 from senpid.protocol.envelope import Json
 from senpid.protocol.errors import INVALID_REQUEST, RpcError
 from senpid.server import injected, params, review, settings
@@ -23,7 +25,8 @@ class TurnMethods:
         _check_no_context(request)
 
         def begin(thread: Thread) -> Json:
-            changed = settings.for_turn(thread.settings, request)
+            wanted = self._with_known_model(call, thread, request)
+            changed = settings.for_turn(settings.leaving_model(thread.settings, wanted.model, thread.models), wanted)
             message = user_message(request.input, request.client_user_message_id) if request.input else None
             if turn := thread.turn:
                 thread.change(changed)
@@ -39,6 +42,18 @@ class TurnMethods:
         return self._threads.when_free(
             request.thread_id, lambda turn: turn.kind == "regular" and not turn.stopping, begin
         )
+
+    def _with_known_model(self, call: Call, thread: Thread, request: params.TurnStart) -> params.TurnStart:
+        """For a title, codex-acp asks for a small model of OpenAI's, in a throwaway thread beside the person's.
+
+        That turn gets the model of the person's thread, which has seen the same text already.
+        """
+        is_chore = not thread.record.key and request.output_schema is not None
+        if not is_chore or request.model in (None, thread.settings.model) or thread.models.knows(request.model):
+            return request
+        beside = [each for each in self._threads.loaded.values() if each.record.key and call.client in each.subscribers]
+        latest = max(beside, key=lambda each: each.record.updated, default=None)
+        return replace(request, model=latest.settings.model) if latest else request
 
     def steer(self, call: Call, request: params.TurnSteer) -> Json:
         _check_no_context(request)
