@@ -30,7 +30,7 @@ def call(instance: Instance, method: str, params: str, as_json: bool) -> None:
     except (ValueError, RecursionError) as error:
         raise UsageError(f"the params are not JSON: {error}", "quote them, as in '{\"limit\": 3}'") from None
     try:
-        with connect(instance) as connection:
+        with connect(instance, keep_environment=True) as connection:
             print_json(connection.call(method, decoded))
     except RequestFailed as failure:
         raise fail(failure, as_json, error=failure.rpc_error.to_wire()) from None

@@ -37,11 +37,7 @@ def attach(instance: Instance, as_json: bool) -> None:
     Example:
       senpid attach && codex
     """
-    from senpid.service import attachment
-
-    attachment.check_free(attachment.codex_socket(), instance)
-    instances.url_of_started(instance, note)
-    link = attachment.attach(instance)
+    link = instances.attach(instance, note)
     if as_json:
         print_json({"status": "attached", "name": instance.name, "link": str(link)})
     else:
@@ -59,9 +55,7 @@ def detach(instance: Instance, as_json: bool) -> None:
     Example:
       senpid detach
     """
-    from senpid.service import attachment
-
-    link = attachment.detach(instance)
+    link = instances.detach(instance)
     if as_json:
         print_json(
             {"status": "detached" if link else "not-attached", "name": instance.name, "link": link and str(link)}

@@ -65,6 +65,7 @@ def _rows(found: Status) -> list[tuple[str, object]]:
     if threads := found.get("threads"):
         rows.append(("threads", f"{threads['live']} live, {threads['asleep']} asleep"))
         rows += [("faulty", thread["error"]) for thread in threads["faulty"]]
+    rows += [("problem", problem) for problem in found.get("problems", ())]
     if found["awake_because"]:
         rows.append(("busy", ", ".join(found["awake_because"])))
     named = [_describe_work(work) for work in found.get("keeping_awake", ()) if work["thread"] or work["client"]]
@@ -94,6 +95,7 @@ def _hints(instance: Instance, found: Status) -> list[str]:
     backend, run = found["backend"], instance.command
     flags = ", ".join(f"--{key.replace('_', '-')}" for key in found.get("ignored_flags", ()))
     overridden = ", ".join(found.get("overridden_by_flags", ()))
+    variables, changes = ", ".join(found.get("ignored_variables", ())), found.get("needs_reload", ())
     candidates = [
         (found["status"] == "not-running", f"run {run('start')}"),
         (found.get("hint"), found.get("hint")),
@@ -112,6 +114,12 @@ def _hints(instance: Instance, found: Status) -> list[str]:
             found.get("cli_version"),
             f"this command is senpid {found.get('cli_version')}; {run('restart')} switches to it",
         ),
+        (
+            variables,
+            f"it was started with another {variables} than this shell has; {run('restart')} takes this shell's",
+        ),
+        *((True, f"{change}; {run('reload')} applies it") for change in changes if "refused" not in change),
+        *((True, change) for change in changes if "refused" in change),
         (flags, f"it runs with different settings for {flags}; use {run('restart')} to change them"),
         (overridden, f"flags of the running instance override the config's {overridden}"),
     ]

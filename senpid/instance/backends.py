@@ -13,6 +13,7 @@ class BackendKind(NamedTuple):
     name: str
     command: tuple[str, ...]
     check_arguments: tuple[str, ...] | None = None  # the program exits 0 on these if it can run at all
+    config_check_arguments: tuple[str, ...] | None = None  # and on these if it can load its config
     idle_timeout: float = NEVER
     exit_seconds: float = 5.0  # from SIGTERM to SIGKILL
     variables: tuple[str, ...] = ()  # patterns of the environment variables that it reads
@@ -37,6 +38,7 @@ CODEX = BackendKind(
     "codex",
     ("codex", "app-server", *_LISTEN),
     check_arguments=("--version",),
+    config_check_arguments=("features", "list"),
     idle_timeout=600.0,
     variables=(
         "CODEX_HOME",
@@ -44,6 +46,10 @@ CODEX = BackendKind(
         "CODEX_CA_CERTIFICATE",
         "CODEX_ACCESS_TOKEN",
         "CODEX_API_KEY",
+        "CODEX_OSS_*",
+        "GOOGLE_APPLICATION_CREDENTIALS",
+        "GOOGLE_CLOUD_*",
+        "CLOUDSDK_CONFIG",
         "OPENAI_*",
     ),
     stores_threads_late=True,

@@ -27,6 +27,7 @@ class InstanceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     hang_timeout: str | None = None
     start_timeout: str | None = None
     notify: list[str] | None = None
+    client_env: bool | None = None
     env: dict[str, str] | None = None
     pass_env: list[str] | None = None
     env_file: str | None = None

@@ -1,23 +1,25 @@
 """The backend's environment. A shared daemon must not lend one project's variables to another."""
 
+import io
 import os
-import re
-import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from senpid.errors import ConfigError
 from senpid.instance.agent_config import secret_variables
 from senpid.instance.backends import BUILTIN, CODEX, COMMAND
+from senpid.instance.codex_config import codex_home, named_variables
 from senpid.instance.files import read_text
 from senpid.instance.paths import Instance
 from senpid.instance.settings import Settings
+from senpid.instance.text import secrets_in
 
 PROXY_VARIABLES = tuple(
     spelling for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY") for spelling in (name, name.lower())
 )
+CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 BASELINE = (
     *(
         "HOME",
@@ -32,12 +34,21 @@ BASELINE = (
         "TMPDIR",
         "SSH_AUTH_SOCK",
     ),
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+    *CERTIFICATE_VARIABLES,
     *("DBUS_SESSION_BUS_ADDRESS", "__CF_USER_TEXT_ENCODING"),  # how credentials in a keyring are reached
     *PROXY_VARIABLES,
 )
 _FOR_THE_SUPERVISOR = ("NOTIFY_SOCKET", "LISTEN_*", "WATCHDOG_*")
-_ASSIGNMENT = re.compile(r"(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=\s*([^\0]*)")
+
+
+class Variables(NamedTuple):
+    """What a thread's environment is made of, besides its client's."""
+
+    backend: dict[str, str]  # all that the backend's process has
+    baseline: dict[str, str]  # stands in for a client's
+    passed: dict[str, str]  # by `pass_env`; a client's own beat them
+    imposed: dict[str, str]  # by `env_file` and `env`; they beat a client's
+    credentials: dict[str, str]  # the instance's, which no client can change; empty where it has none
 
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:
@@ -50,7 +61,7 @@ def wanted_variables(settings: Settings, environ: Mapping[str, str]) -> tuple[st
     if settings.kind is BUILTIN:
         named = secret_variables(settings.config.all_models, settings.config.mcp_servers)
     elif settings.kind is CODEX:
-        named = set(_named_by_codex_config({**environ, **settings.env}))
+        named = set(named_variables({**environ, **settings.env}).wanted)
     return (*BASELINE, *settings.kind.variables, *settings.pass_env, *sorted(named))
 
 
@@ -68,9 +79,42 @@ def backend_environment(instance: Instance, settings: Settings, environ: Mapping
         result["SENPID_INSTANCE"] = instance.name
         if environ.get("SENPID_HOME"):
             result["SENPID_HOME"] = str(instance.state_root)
-    if settings.env_file:
-        result |= read_env_file(Path(settings.env_file))
-    return result | settings.env
+    return result | _imposed(settings)
+
+
+def _imposed(settings: Settings) -> dict[str, str]:
+    return (read_env_file(Path(settings.env_file)) if settings.env_file else {}) | settings.env
+
+
+def thread_variables(settings: Settings, backend: dict[str, str], mark: str) -> Variables:
+    """`backend` is the environment that a backend is started with, and `mark` the variable that marks its tree."""
+    credentials: dict[str, str] = {}
+    if settings.kind is CODEX:
+        credentials = {name: backend.get(name, "") for name in named_variables(backend).credentials}
+        credentials["CODEX_HOME"] = str(codex_home(backend))
+    elif settings.kind is BUILTIN:
+        credentials = {name: backend.get(name, "") for name in secret_variables(settings.config.all_models, {})}
+    return Variables(
+        backend,
+        {name: value for name, value in backend.items() if _matches(name, (*BASELINE, "PATH", "CODEX_HOME"))},
+        {name: value for name, value in backend.items() if _matches(name, settings.pass_env)},
+        {name: backend[name] for name in (*_imposed(settings), mark) if name in backend},
+        credentials,
+    )
+
+
+def differing_credentials(
+    instance: Instance, settings: Settings, shell: Mapping[str, str], daemon: Mapping[str, str]
+) -> list[str]:
+    """The variables for accounts, providers and the network that a backend would get otherwise from this shell."""
+    ours, theirs = (backend_environment(instance, settings, environ) for environ in (shell, daemon))
+    secrets = secrets_in(ours) | secrets_in(theirs)
+    telling = (*PROXY_VARIABLES, *CERTIFICATE_VARIABLES, "AWS_*", *(set(settings.kind.variables) - {"*"}))
+    return [
+        name
+        for name in sorted({*ours, *theirs})
+        if ours.get(name) != theirs.get(name) and (_matches(name, telling) or ours.get(name) in secrets)
+    ]
 
 
 def hook_environment(settings: Settings, environ: Mapping[str, str]) -> dict[str, str]:
@@ -93,41 +137,14 @@ def shared_path(environ: Mapping[str, str]) -> str:
 
 def read_env_file(path: Path) -> dict[str, str]:
     """`NAME=value` lines, with optional `export`, quotes and comments. Nothing is expanded."""
+    from dotenv.parser import parse_stream
+
     variables = {}
-    for number, line in enumerate(read_text(path, "env_file").split("\n"), 1):
-        line = line.strip()
-        if not line or line.startswith("#"):
-            continue
-        try:
-            assignment = _ASSIGNMENT.fullmatch(line)
-            if assignment is None:
-                raise ValueError
-            name, value = assignment.groups()
-            if value.startswith(("'", '"')):
-                [value] = shlex.split(value, comments=True)
-            else:
-                value = re.split(r"\s#", value)[0].rstrip()
-        except ValueError:
+    for name, value, (written, number), is_bad in parse_stream(io.StringIO(read_text(path, "env_file"))):
+        if name and value is not None and name.isidentifier() and "\0" not in value:
+            variables[name] = value
+        elif name or is_bad:
+            number += written[: len(written) - len(written.lstrip())].count("\n")
             # The line itself is left out, as it may hold a key.
-            raise ConfigError(f'{path}:{number}: write one NAME=value or NAME="value" on each line') from None
-        variables[name] = value
+            raise ConfigError(f'{path}:{number}: write one NAME=value or NAME="value" on each line')
     return variables
-
-
-def _named_by_codex_config(environ: Mapping[str, str]) -> Iterator[str]:
-    import tomllib
-
-    home = environ.get("CODEX_HOME") or os.path.join(environ.get("HOME", "/"), ".codex")
-    try:
-        config = tomllib.loads(read_text(Path(home, "config.toml"), "Codex config"))
-    except (ConfigError, ValueError):
-        return  # Codex reports what is wrong with its own config
-    for section in ("model_providers", "mcp_servers"):
-        for entry in _values(config.get(section)):
-            for key in ("env_key", "bearer_token_env_var", "env_vars", "env_http_headers"):
-                names = _values(entry.get(key)) if isinstance(entry, dict) else []
-                yield from (name for name in names if isinstance(name, str))
-
-
-def _values(value: Any) -> list[Any]:
-    return list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else [value]

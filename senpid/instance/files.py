@@ -43,6 +43,15 @@ def write_private(path: Path, content: bytes, *, durable: bool = True) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
+def fingerprint(path: str | Path) -> tuple[int, ...]:
+    """Changes when a file is written or replaced, or a link to it is moved. npm gives all files one mtime."""
+    try:
+        facts = os.stat(path)
+    except OSError:
+        return ()
+    return facts.st_ino, facts.st_size, facts.st_ctime_ns
+
+
 def read_text(path: Path, what: str) -> str:
     """A small file that a person wrote, less its BOM and with plain line ends."""
     try:

@@ -2,9 +2,15 @@
 
 import gc
 import sys
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from glob import glob
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from psutil import Process
 
 
 def give_back_memory() -> None:
@@ -31,13 +37,21 @@ def children_of(pid: int) -> list[int]:
     return children
 
 
-def resident_bytes_of_tree(pid: int) -> int:
+def _over_tree(pid: int, measure: "Callable[[Process], int]") -> Iterator[int]:
     import psutil
 
-    total, waiting = 0, [pid]
+    waiting = [pid]
     while waiting:
         member = waiting.pop()
         with suppress(psutil.Error):
-            total += psutil.Process(member).memory_info().rss
+            yield measure(psutil.Process(member))
             waiting += children_of(member)
-    return total
+
+
+def resident_bytes_of_tree(pid: int) -> int:
+    return sum(_over_tree(pid, lambda process: process.memory_info().rss))
+
+
+def descriptors_of_tree(pid: int) -> int:
+    """Of the first two: Codex from npm is a wrapper around the real program."""
+    return max(islice(_over_tree(pid, lambda process: process.num_fds()), 2), default=0)

@@ -129,6 +129,11 @@ class Instance:
         return self.folder / "backend.json"
 
     @property
+    def last_program_link(self) -> Path:
+        """To where the backend's program was last found."""
+        return self.folder / f"{host_key()}.program"
+
+    @property
     def rights_folder(self) -> Path:
         return self.folder / "rights"
 

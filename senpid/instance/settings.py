@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     hang_timeout: float
     start_timeout: float
     notify: tuple[str, ...]
+    client_env: bool
     env: dict[str, str]
     pass_env: tuple[str, ...]
     env_file: str | None
@@ -46,6 +47,7 @@ class Settings(NamedTuple):
             "hang_timeout": format_duration(self.hang_timeout),
             "start_timeout": format_duration(self.start_timeout),
             "notify": list(self.notify[:1]),
+            "client_env": self.client_env,
             "env": dict.fromkeys(self.env, "(hidden)"),
             "pass_env": list(self.pass_env),
             "env_file": self.env_file,
@@ -97,6 +99,7 @@ def load_settings(instance: Instance, flags: Flags) -> Settings:
         duration("hang_timeout", 60.0),
         duration("start_timeout", 120.0),
         tuple(chosen.get("notify", ())),
+        chosen.get("client_env", True),
         chosen.get("env", {}),
         tuple(chosen.get("pass_env", ())),
         chosen.get("env_file"),

@@ -28,6 +28,15 @@ def new_mark(instance: Instance) -> str:
     return mark_prefix(instance) + os.urandom(8).hex()
 
 
+def environment_of(process: "Process") -> dict[str, str]:
+    """Empty where it cannot be read. On macOS that is so for Apple's own programs, and psutil can raise SystemError."""
+    import psutil
+
+    with suppress(psutil.AccessDenied, SystemError):
+        return process.environ()
+    return {}
+
+
 def sweep(prefix: str, variable: str = MARK_VARIABLE, *, session: int | None = None) -> int:
     """Kill every process whose mark starts with `prefix` or that is in `session`, and their descendants.
 
@@ -43,7 +52,7 @@ def sweep(prefix: str, variable: str = MARK_VARIABLE, *, session: int | None = N
         for pid in set(psutil.pids()) - spared:
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                if os.getsid(pid) == session or process.environ().get(variable, "").startswith(prefix):
+                if os.getsid(pid) == session or environment_of(process).get(variable, "").startswith(prefix):
                     found += [process, *process.children(recursive=True)]
         return found
 

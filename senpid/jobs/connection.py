@@ -108,13 +108,19 @@ class Connection:
 
 
 def connect(
-    instance: Instance, progress: Progress = no_progress, *, start: bool = False, mute: Sequence[str] = ()
+    instance: Instance,
+    progress: Progress = no_progress,
+    *,
+    start: bool = False,
+    mute: Sequence[str] = (),
+    keep_environment: bool = False,
 ) -> Connection:
     """An initialized connection. `start` starts an instance that is not running. `mute` names notifications."""
     connection = Connection(instance, dial(instance, progress, start=start))
     hello = {
         "clientInfo": {"name": "senpid", "version": __version__},
-        "capabilities": {"experimentalApi": True, "optOutNotificationMethods": list(mute)},
+        "capabilities": {"experimentalApi": True, "optOutNotificationMethods": list(mute)}
+        | ({"senpid": {"keepEnvironment": True}} if keep_environment else {}),
     }
     connection.is_built_in = ") senpid/" in connection.call("initialize", hello).get("userAgent", "")
     connection.send({"method": "initialized"})

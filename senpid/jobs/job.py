@@ -11,7 +11,7 @@ from senpid.errors import SenpidError
 from senpid.jobs import sandbox, threads
 from senpid.jobs.connection import Connection
 from senpid.manage.control import Json
-from senpid.manage.overrides import beneath, caller_environment, is_in_other_hands
+from senpid.manage.overrides import is_in_other_hands
 
 APPROVAL_POLICIES = ("untrusted", "on-request", "never")
 # Marks a thread as a script's, as opposed to a conversation that a person would want to go back to.
@@ -57,11 +57,11 @@ def with_settings(
 
 def start_thread(connection: Connection, job: Job) -> Opened:
     folder = job.folder or threads.working_folder()
-    environment, config = caller_environment(), dict(job.config)
+    config = dict(job.config)
     params = {member: config.pop(key) for key, member in _START_MEMBERS.items() if key in config}
     params |= {
         "cwd": folder,
-        "config": beneath(environment, config) if "shell_environment_policy" in config else environment | config,
+        "config": config or None,
         "threadSource": job.source,
     }
     if rights := sandbox.for_first_turn(connection, job.config, folder):

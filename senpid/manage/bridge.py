@@ -26,11 +26,12 @@ from senpid.instance.paths import Instance
 from senpid.manage import instances
 from senpid.manage.control import Progress
 from senpid.manage.dialling import closed_by, dial
-from senpid.manage.overrides import beneath, caller_environment, is_in_other_hands
+from senpid.manage.overrides import is_in_other_hands
 from senpid.protocol import close_codes, envelope
 from senpid.protocol.envelope import Envelope, Frame, Json, RequestId
 from senpid.protocol.errors import INVALID_REQUEST, RpcError
 from senpid.protocol.limits import MAX_REPLY_BYTES
+from senpid.protocol.overrides import beneath
 from senpid.transport.lines import GOODBYE_START, TOO_LONG, LineReader
 
 _READ_BYTES = 64 * 1024
@@ -40,7 +41,6 @@ _SANDBOX_KEYS = {"sandbox_mode", "sandbox_workspace_write", "default_permissions
 class Bridge:
     def __init__(self, instance: Instance, server: socket.socket, overrides: Json) -> None:
         self._instance, self._server, self._overrides = instance, server, overrides
-        self._start_overrides = beneath(caller_environment(), overrides)
         self._owed: Counter[RequestId] = Counter()
         self._input_ended = False
         self._owed_lock, self._stdout_lock = threading.Lock(), threading.Lock()
@@ -146,8 +146,7 @@ class Bridge:
 
     def _with_overrides(self, frame: Frame, request: Envelope) -> Frame:
         """Raises RpcError where the server would go on without them."""
-        method = request.method
-        ours = self._start_overrides if method == "thread/start" else self._overrides
+        method, ours = request.method, self._overrides
         if not ours or method not in ("thread/start", "thread/resume", "thread/fork", "command/exec"):
             return frame
         params = _params_of(frame, request)

@@ -1,5 +1,6 @@
 """The commands that change or describe an instance, whoever owns its supervisor."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -8,8 +9,8 @@ from senpid.errors import SenpidError
 from senpid.instance.flags import Flags, merge_flags
 from senpid.instance.paths import Instance
 from senpid.manage import detached
-from senpid.manage.control import Json, Progress, Unreachable
-from senpid.manage.status import await_answer, owner, reach, status
+from senpid.manage.control import Json, Progress, Unreachable, send
+from senpid.manage.status import PATIENCE_SECONDS, await_answer, owner, reach, status
 
 
 def start(instance: Instance, flags: Flags, progress: Progress) -> Json:
@@ -17,7 +18,24 @@ def start(instance: Instance, flags: Flags, progress: Progress) -> Json:
         from senpid.manage import owned
 
         return owned.start(manager, flags, progress)
-    return detached.start(instance, flags, progress)
+    found = detached.start(instance, flags, progress)
+    if found["status"] == "already-running" and (names := _ignored_variables(instance, found["pid"])):
+        return found | {"ignored_variables": names}
+    return found
+
+
+def _ignored_variables(instance: Instance, pid: int) -> list[str]:
+    """Those of this shell that the backend would have got, if the instance had not been running."""
+    import psutil
+
+    from senpid.instance.environment import differing_credentials
+    from senpid.instance.settings import load_settings
+    from senpid.instance.tree import environment_of
+
+    with suppress(psutil.Error, SenpidError):
+        settings, daemons = load_settings(instance, running_flags(instance)), environment_of(psutil.Process(pid))
+        return [name for name in differing_credentials(instance, settings, os.environ, daemons) if name in os.environ]
+    return []
 
 
 def start_in_foreground(instance: Instance, flags: Flags) -> NoReturn:
@@ -98,6 +116,49 @@ def url_of_started(instance: Instance, progress: Progress) -> str:
         progress(f"starting instance {instance.name}")
         start(instance, {}, progress)
     return f"unix://{instance.socket}"
+
+
+def attach(instance: Instance, progress: Progress) -> Path:
+    """Make plain `codex` use the instance, and return the path by which it does."""
+    from senpid.service import attachment
+
+    if not (attachment.recorded_link(instance) == attachment.codex_socket() and is_attached(instance)):
+        attachment.check_free(attachment.codex_socket(), instance)
+    url_of_started(instance, progress)
+    link = attachment.attach(instance)
+    if not attachment.leads_to(link, instance):
+        order(instance, "attach", progress)
+    _tell_the_service(instance, attached=True)
+    return link
+
+
+def detach(instance: Instance) -> Path | None:
+    from senpid.service import attachment
+
+    link = attachment.detach(instance)
+    if link:
+        _tell_the_service(instance, attached=False)
+        with suppress(SenpidError):
+            send(instance, "attach", patience=PATIENCE_SECONDS)
+    return link
+
+
+def is_attached(instance: Instance) -> bool:
+    """Whether Codex's path leads to the instance now, by a link or by a listener."""
+    from senpid.service import attachment
+
+    link = attachment.recorded_link(instance)
+    return link is not None and (
+        attachment.leads_to(link, instance) or f"unix://{link}" in status(instance)["listeners"]
+    )
+
+
+def _tell_the_service(instance: Instance, *, attached: bool) -> None:
+    if manager := owner(instance):
+        from senpid.service.installed import read_installation
+
+        if installation := read_installation(instance):
+            manager.keep_attached(installation.python if attached else None)
 
 
 def token_file(instance: Instance) -> Path:

@@ -10,6 +10,7 @@ from senpid.instance.paths import Instance
 from senpid.manage import control
 from senpid.manage.control import Json
 from senpid.manage.status import PATIENCE_SECONDS
+from senpid.protocol.overrides import merged, nested
 
 # The keys of Codex's config that one thread can have for itself. The others concern the whole server.
 THREAD_KEYS = (
@@ -20,15 +21,6 @@ THREAD_KEYS = (
     *("instructions", "developer_instructions", "model_instructions_file", "project_doc_*", "compact_prompt"),
     *("features", "mcp_servers", "skills", "tools", "web_search"),
 )
-
-
-def caller_environment() -> Json:
-    """Config overrides that give a thread's commands the caller's tools, which the daemon does not have."""
-    return {
-        f"shell_environment_policy.set.{name}": os.environ[name]
-        for name in ("PATH", "VIRTUAL_ENV")
-        if name in os.environ and os.environ[name].isprintable()
-    }
 
 
 def is_in_other_hands(instance: Instance, thread_id: object) -> bool:
@@ -58,7 +50,7 @@ def parse_overrides(assignments: Iterable[str]) -> Json:
                 f"--config {key} cannot be applied to one client's threads, and the server is shared",
                 "set it in the backend's own config, and run `senpid reload`",
             )
-        overrides = _merged(overrides, {key: _value(value)})
+        overrides = merged(overrides, nested({key: _value(value)}))
     return overrides
 
 
@@ -69,20 +61,3 @@ def _value(text: str) -> object:
         return tomllib.loads(f"value = {text}")["value"]
     except (ValueError, RecursionError):
         return text.strip("\"'")
-
-
-def beneath(ours: Json, theirs: Json) -> Json:
-    """Both sets of overrides, with `theirs` winning. Keys that we do not touch stay as they were spelled.
-
-    Codex applies keys in no fixed order, so a table and a dotted key within it must become one table.
-    """
-    roots = {key.partition(".")[0] for key in ours}
-    touched = {key: value for key, value in theirs.items() if key.partition(".")[0] in roots}
-    untouched = {key: value for key, value in theirs.items() if key not in touched}
-    return _merged(ours, touched) | untouched
-
-
-def _merged(base: Json, changes: Json) -> Json:
-    from senpid.protocol.overrides import merged, nested  # with msgspec, which a plain `ask` has no time for
-
-    return merged(nested(base), nested(changes))

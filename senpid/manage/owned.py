@@ -48,7 +48,9 @@ def find_program_with(instance: Instance, settings: Settings, environ: Mapping[s
     from senpid.supervisor.process import find_program
 
     path = {"PATH": environ.get("PATH", os.defpath)}
-    return find_program(settings._replace(env=path | settings.env), backend_environment(instance, settings, environ))
+    return find_program(
+        instance, settings._replace(env=path | settings.env), backend_environment(instance, settings, environ)
+    )
 
 
 def check_interpreter(instance: Instance, installation: Installation) -> None:

@@ -13,6 +13,7 @@ from senpid.instance.settings import Settings, load_settings
 from senpid.manage import detached, instances, owned
 from senpid.manage.control import Json, Progress
 from senpid.manage.status import exit_code_of, status
+from senpid.service.attachment import recorded_link
 from senpid.service.choice import NATIVE, find_manager, manager_of, new_manager, portable_manager
 from senpid.service.installed import Installation, read_installation
 from senpid.service.manager import Job, Manager, signer_of, tag_of
@@ -59,6 +60,8 @@ def install(instance: Instance, kind: str | None, flags: Flags, progress: Progre
             _take_over(manager, installation, before, owner, progress)
         elif not manager.is_enabled():
             manager.enable()
+        if recorded_link(instance):
+            manager.keep_attached(installation.python)
     found = status(instance)
     if exit_code_of(found):
         found = owned.start(manager, {}, progress)

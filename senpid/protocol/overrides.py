@@ -1,6 +1,6 @@
 """The `config` member of a thread's params, in which a key may be dotted or nested."""
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 
 _MAX_KEY_PARTS = 32
 
@@ -19,6 +19,17 @@ def nested(config: Json) -> Json:
 def merged(base: Json, changes: Json) -> Json:
     """Tables are merged, and any other value in `changes` wins. Neither argument is changed."""
     return _merge_into(dict(base), changes, set())
+
+
+def beneath(ours: Json, theirs: Json) -> Json:
+    """Both sets of overrides, with `theirs` winning. Keys that we do not touch stay as they were spelled.
+
+    Codex applies keys in no fixed order, so a table and a dotted key within it must become one table.
+    """
+    roots = {key.partition(".")[0] for key in ours}
+    touched = {key: value for key, value in theirs.items() if key.partition(".")[0] in roots}
+    untouched = {key: value for key, value in theirs.items() if key not in touched}
+    return merged(nested(ours), nested(touched)) | untouched
 
 
 def _merge_into(target: Json, changes: Json, made: set[int]) -> Json:

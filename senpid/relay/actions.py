@@ -33,7 +33,16 @@ class Inspect(Action):
 
     client: int
     pid: int | None
+    with_environment: bool
     rollout: str
+
+
+class CheckAccount(Action):
+    """Answer with `AccountChanged`, at once, if the backend's login is no longer the stored one."""
+
+
+class AccountSet(Action):
+    """The backend itself has logged in or out."""
 
 
 class ReadRights(Action):
@@ -76,6 +85,10 @@ class Log(Action):
 
 class BackendNeeded(Action):
     pass
+
+
+class BackendRetired(Action):
+    """The relay has let go of it, so it can be stopped."""
 
 
 class BackendLost(Action):

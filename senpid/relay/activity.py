@@ -139,8 +139,9 @@ def turn_ended(context: Context, thread: Thread, turn: Json) -> bool:
 
 def publish_ending(context: Context, thread: Thread) -> None:
     thread.ending_is_due = False
-    if thread.ending and not (thread.ephemeral or thread.parent_id):
-        publish(context, thread.ending["status"], thread, turn=thread.ending["turn"])
+    if thread.ending and thread.ending["turn"] != thread.published_turn and not (thread.ephemeral or thread.parent_id):
+        thread.published_turn = thread.ending["turn"]
+        publish(context, thread.ending["status"], thread, turn=thread.published_turn)
 
 
 def item_progressed(context: Context, thread: Thread, method: str, item_id: str, params: Raw) -> None:

@@ -68,5 +68,8 @@ class Context:
             if client.hello is not None and method not in client.muted:
                 self.actions.append(Send(client.id, frame))
 
+    def reply(self, client_id: int, frame: envelope.Frame) -> None:
+        self.actions.append(Send(client_id, frame))
+
     def refuse(self, client_id: int, request_id: RequestId | None, error: RpcError) -> None:
         self.actions.append(Send(client_id, envelope.error_reply(request_id, error)))

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from senpid.protocol.envelope import Frame
 from senpid.relay.permissions import Rights
-from senpid.relay.state import Peer, Policy
+from senpid.relay.state import Peer, Policy, Variables
 
 
 class Event(Struct, gc=False):
@@ -52,6 +52,10 @@ class BackendChanged(Event):
     state: str
 
 
+class AccountChanged(Event):
+    is_old: bool
+
+
 class BackendLeaving(Event):
     """It takes no more requests, but its last frames are still being read."""
 
@@ -70,9 +74,16 @@ class BackendFailed(Event):
 # Answers to actions
 
 
+class Process(Struct, gc=False):
+    cwd: str | None = None
+    lists_all: bool = False
+    digest: str = ""  # of its variables, if it has any
+    variables: dict[str, str] = {}
+
+
 class Inspected(Event):
     client: int
-    cwd: str | None = None
+    process: Process | None = None
     thread_id: str = ""
 
 
@@ -97,6 +108,7 @@ class Attach(Order):
     """A new backend listens. Done when requests pass again."""
 
     kind: str
+    variables: Variables = Variables()
 
 
 class Survey(Order):

@@ -13,11 +13,23 @@ capabilities again, and the client misses nothing of a turn that starts by itsel
 from collections.abc import Callable
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Json
 from senpid.protocol.errors import INTERNAL_ERROR, RpcError
-from senpid.relay import appearance, connections, methods, noise, open_turns, pools, suspects, threads
+from senpid.relay import (
+    appearance,
+    connections,
+    environments,
+    methods,
+    noise,
+    open_turns,
+    pools,
+    renewal,
+    suspects,
+    threads,
+)
 from senpid.relay.actions import Log, ReadRights, Send
 from senpid.relay.backends import codex
 from senpid.relay.context import Context
@@ -46,6 +58,12 @@ def for_client(context: Context, request: Request) -> None:
 def wake(context: Context, thread: Thread, asker: int = 0) -> None:
     _claim(context, context.begin(Load(methods.RESUME, thread.id, asker)), thread)
     thread.self_started = not asker
+
+
+def refresh(context: Context, thread: Thread, client: Client) -> None:
+    """Give a loaded thread this client's environment, unless it turns out to have a background terminal."""
+    load = Load(methods.RESUME, thread.id, client.id, next=Step.COUNT_TERMINALS, environment=client.environment)
+    _claim(context, context.begin(load), thread)
 
 
 def _claim(context: Context, load: Load, thread: Thread) -> None:
@@ -80,18 +98,42 @@ def _own_thread(context: Context, load: Load) -> Thread | None:
 # Before the load
 
 
+def _count_terminals(context: Context, load: Load) -> Step:
+    if context.state.threads[load.thread_id].terminals != 0:
+        connections.ask(context, load, methods.TERMINALS, {"threadId": load.thread_id})
+    return Step.DETACH
+
+
+def _detach(context: Context, load: Load) -> Step:
+    """Codex takes a new environment only by loading the thread again, and only if it has no subscriber."""
+    thread, error = context.state.threads[load.thread_id], load.errors.pop(methods.TERMINALS, "")
+    if (
+        thread.active
+        or rows(load.results, methods.TERMINALS, "data")
+        or (error and not connections.is_unsupported(error))
+    ):
+        load.environment = ""
+    elif context.state.kind.forgets_rights:
+        thread.pretended, thread.verified = thread.announced, False
+        threads.detach_all(context, thread, load)
+    return Step.DESCRIBE
+
+
 def _describe(context: Context, load: Load) -> Step:
-    thread = context.state.threads.get(load.thread_id)
+    state = context.state
+    thread = state.threads.get(load.thread_id)
     if thread and load.method == methods.RESUME:
         if thread.ephemeral and not thread.loaded:
             raise _Failure("it was ephemeral, and ended with the backend")
         # Codex keeps a loaded thread as it is, unless it is idle, unwatched, and given overrides.
         is_in_use = bool(thread.active or thread.attached)
         load.keeps = threads.is_surely_loaded(context, thread) and (is_in_use or not states_overrides(_params_of(load)))
-    if not (load.thread_id and context.state.kind.forgets_rights):
+    if not load.thread_id:
         return Step.READ_CONFIG
     if thread and thread.rights and threads.is_surely_loaded(context, thread):  # so no other Codex has had it
-        load.recorded = thread.rights
+        load.recorded, load.variables = thread.rights, thread.rights.variables
+        return Step.READ_CONFIG
+    if thread and thread.cwd and not state.kind.forgets_rights and thread.id in state.thread_environments:
         return Step.READ_CONFIG
     connections.ask(context, load, "thread/read", {"threadId": load.thread_id})
     return Step.READ_RECORD
@@ -122,16 +164,28 @@ def _read_config(context: Context, load: Load) -> Step:
     client = state.clients.get(load.asker)
     if load.request and client and load.method == methods.START and params.get("cwd") is None and client.cwd:
         params["cwd"] = client.cwd
+    source = state.threads.get(load.thread_id)
+    described = text(load.results, "thread/read", "thread", "cwd") or (source.cwd if source else "")
+    load.folder = text(params, "cwd") or (load.recorded and load.recorded.settings.cwd) or described
+    _choose_environment(context, load, client)
     if _is_bare(load):
         return Step.SEND
-    settings = (load.recorded or Rights(Settings())).yielding_to(params).settings
-    if state.kind.has_config and (load.recorded or (client and codex.restates_config(client))):
-        connections.ask(context, load, "config/read", {"cwd": text(params, "cwd") or settings.cwd})
+    if state.kind.has_config:
+        connections.ask(context, load, "config/read", {"cwd": load.folder or None})
     if thread and load.recorded and load.recorded.has_other_environments and not load.keeps:
         for method in ("thread/goal/get", "thread/queue/list"):
             connections.ask(context, load, method, {"threadId": thread.id})
         return Step.HOLD_GOAL
     return Step.SEND
+
+
+def _choose_environment(context: Context, load: Load, client: Client | None) -> None:
+    state, thread = context.state, _own_thread(context, load)
+    if not load.thread_id:
+        load.environment = client.environment if client else ""
+    elif load.request and not (thread and thread.announced):  # for one on the books, routing has settled that
+        load.environment = environments.offered(state, client, load.folder)
+    load.environment = load.environment or state.thread_environments.get(load.thread_id, "")
 
 
 def _is_bare(load: Load) -> bool:
@@ -174,21 +228,30 @@ def _send(context: Context, load: Load) -> Step:
     if load.recorded:
         load.wanted = (load.recorded.under(config) if config and not load.keeps else load.recorded).yielding_to(params)
     elif load.method == methods.START:
-        load.wanted = codex.with_restated_defaults(Rights.chosen_in(params), params, config)
+        load.wanted = Rights.chosen_in(params)
+        if load.asker in state.clients and codex.restates_config(state.clients[load.asker]):
+            load.wanted = codex.with_restated_defaults(load.wanted, params, config)
     else:
         load.wanted = Rights(Settings()).yielding_to(params)
     if load.request and load.asker not in state.clients:
         return _call_off(context, load)
     client = state.clients[load.asker] if load.request else _loader(context, load)
-    connection = connections.own_of(context, client) if client else context.monitor
-    load.connection, load.sent = connection.id, True
     changes = {"cwd": params["cwd"]} if load.method == methods.START and params.get("cwd") else {}
     if load.recorded and not _is_bare(load):
-        changes = {"config": params.get("config")} | load.wanted.as_params(
-            experimental=not client or client.experimental
-        )
-        if load.method == methods.FORK and load.wanted.has_other_environments and client and client.experimental:
+        experimental = not client or client.experimental
+        changes = {"config": params.get("config")} | load.wanted.as_params(experimental=experimental)
+        if load.method == methods.FORK and load.wanted.has_other_environments and experimental:
             changes["deferGoalContinuation"] = True
+    if not (_is_bare(load) and state.kind.forgets_rights) and "config/read" not in load.errors:
+        so_far = params | changes | {"cwd": load.folder}
+        if lacking := environments.to_lend(state, load.environment, so_far, config):
+            renewal.lend(context, lacking)
+            if load.request and client and renewal.try_now(context, load.request):
+                _put_back(client, load)
+                return _call_off(context, load)
+        changes |= environments.for_load(state, load.environment, load.variables, so_far, config)
+    connection = connections.own_of(context, client) if client else context.monitor
+    load.connection, load.sent = connection.id, True
     if load.request is None:
         connections.ask(context, load, methods.RESUME, _bare_resume(load.thread_id) | changes, on=connection.id)
     else:
@@ -282,8 +345,14 @@ def _store(context: Context, load: Load) -> Step:
         thread.raw_events = _params_of(load).get("experimentalRawEvents") is True
         if state.kind.stores_threads_late and not thread.ephemeral:
             codex.store_blank(context, thread, load)
+    variables = environments.recorded_part(state, load.environment) or load.variables
+    if not load.keeps or not state.kind.forgets_rights:
+        environments.assign(state, thread.id, load.environment)
+        thread.environment_lost = bool(variables and not load.environment)
+        is_kept = not (state.kind.forgets_rights or thread.ephemeral)
+        thread.record_is_due |= is_kept and bool(load.environment) and variables != load.variables
     if state.kind.forgets_rights:
-        thread.confirmed = load.wanted.reported(load.settings)
+        thread.confirmed = replace(load.wanted, variables=variables).reported(load.settings)
         threads.set_rights(context, thread, thread.confirmed, load)
     return Step.ATTACH
 
@@ -385,12 +454,18 @@ def _refuse(context: Context, load: Load, message: str) -> None:
         _deliver(context, load, envelope.error_reply(load.request.id, RpcError(INTERNAL_ERROR, message)))
 
 
+def _put_back(client: Client, load: Load) -> None:
+    assert load.request
+    client.hold_first(load.request)
+    client.count_waiting(load.request, +1)
+    load.request = None
+
+
 def abandon(context: Context, load: Load, reason: str) -> None:
     """The backend has gone. A request that had not left yet waits for the next one."""
     client = context.state.clients.get(load.asker)
     if load.request and not load.sent and client:
-        client.hold_first(load.request)
-        client.count_waiting(load.request, +1)
+        _put_back(client, load)
     else:
         _refuse(context, load, f"{reason} before it answered")
 
@@ -453,6 +528,8 @@ def refuse_waiting(context: Context, thread: Thread) -> None:
 
 
 _STEPS: dict[Step, Callable[[Context, Load], Step]] = {
+    Step.COUNT_TERMINALS: _count_terminals,
+    Step.DETACH: _detach,
     Step.DESCRIBE: _describe,
     Step.READ_RECORD: _read_record,
     Step.READ_CONFIG: _read_config,

@@ -8,6 +8,8 @@ LOADS = frozenset({START, RESUME, FORK})
 STARTS_TURN = frozenset(
     {"turn/start", "review/start", "thread/compact/start", "thread/shellCommand", "thread/queue/start"}
 )
+USES_MODEL = (STARTS_TURN - {"thread/shellCommand"}) | {"thread/queue/add"}
+RUNS_COMMAND = frozenset({"command/exec", "process/spawn"})  # outside any thread
 CHANGES_RIGHTS = frozenset({"turn/start", "thread/settings/update"})
 CHANGES_THREADS = LOADS | STARTS_TURN | CHANGES_RIGHTS
 ACCOUNT_POLLS = frozenset({"account/rateLimits/read", "account/usage/read"})

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Json
-from senpid.relay import connections, greeting, lifetime, memory, methods, suspects, threads
-from senpid.relay.actions import DeleteRights
+from senpid.relay import connections, environments, greeting, lifetime, memory, methods, suspects, threads
+from senpid.relay.actions import AccountSet, DeleteRights
 from senpid.relay.backends import codex
 from senpid.relay.context import Context
 from senpid.relay.fields import rows, table, text
@@ -45,11 +45,13 @@ def hear(context: Context, method: str, message: Envelope) -> None:
             state.remote_control = params.get("status") != "disabled"
     elif method == "account/login/completed":
         memory.login_completed(state.memory, params)
+        context.actions += [AccountSet()] * bool(params.get("success"))
     elif method == methods.STATUS and text(params, "status", "type") != "notLoaded":
         if thread_id:
             _set_status(context, threads.note(context, thread_id), table(params, "status"))
     elif method == "thread/deleted":
         context.actions.append(DeleteRights(thread_id))
+        state.thread_environments.pop(thread_id, None)
     if thread is None:
         return
     if method in methods.GOAL_SNAPSHOTS:
@@ -147,6 +149,7 @@ def watched(context: Context, task: Watch) -> None:
     elif not thread.verified and thread.rights is None:
         thread.verified = True
         threads.describe(state, thread, table(reply, "thread"))
+        environments.assign(state, thread.id, state.thread_environments.get(thread.parent_id, ""))
         if state.kind.forgets_rights:
             parent = state.threads.get(thread.parent_id)
             inherited = replace(parent.rights, instructions={}) if parent and parent.rights else Rights(Settings())

@@ -106,6 +106,7 @@ class Rights(Struct, frozen=True, omit_defaults=True):
     settings: Settings
     config: Json = {}
     instructions: Json = {}
+    variables: dict[str, str] = {}  # PATH and VIRTUAL_ENV, of a thread that had a client's environment
     defaults: tuple[str, ...] = ()  # those of SANDBOX and APPROVAL that nobody chose: they came from the config
 
     @classmethod

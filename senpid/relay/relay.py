@@ -23,6 +23,7 @@ from senpid.relay import (
     events,
     greeting,
     idle,
+    inspection,
     interrupts,
     jobs,
     loading,
@@ -38,7 +39,7 @@ from senpid.relay import (
 )
 from senpid.relay import state as model
 from senpid.relay.actions import Action, BackendLost, Changed, Done
-from senpid.relay.backends import codex
+from senpid.relay.backends import codex, last_thread
 from senpid.relay.context import Context
 from senpid.relay.state import Client, Load, Phase, State
 
@@ -93,6 +94,20 @@ class Relay:
     def active_at(self) -> float:
         """When the backend last had work."""
         return self._state.active_at
+
+    @property
+    def has_old_account(self) -> bool:
+        return self._state.has_old_account
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the backend should be replaced at its next quiet moment."""
+        return self._state.has_old_account or self._state.lacks_variables
+
+    @property
+    def lent(self) -> dict[str, str]:
+        """Variables that the next backend must be started with."""
+        return dict(self._state.lent)
 
     @property
     def looked_at(self) -> float:
@@ -272,19 +287,16 @@ def _backend_failed(context: Context, event: events.BackendFailed) -> None:
     context.threads |= dict.fromkeys(context.state.threads)
 
 
-def _inspected(context: Context, event: events.Inspected) -> None:
-    if (client := context.state.clients.get(event.client)) and client.inspecting:
-        client.inspecting, client.cwd, request = False, event.cwd, client.held[0]
-        # Codex goes by the path, and rights are known by the id.
-        request.inspected, request.thread_id = True, event.thread_id or request.thread_id
-        context.clients[client.id] = None
+def _account_changed(context: Context, event: events.AccountChanged) -> None:
+    context.state.has_old_account, context.changed = event.is_old and context.state.phase is not Phase.DOWN, True
 
 
 def _rights_read(context: Context, event: events.RightsRead) -> None:
     if isinstance(load := context.state.tasks.get(event.task), Load):
-        load.recorded = event.rights
-        if event.error:
-            load.errors[loading.RECORD] = event.error
+        load.variables = event.rights.variables if event.rights else {}
+        if context.state.kind.forgets_rights:
+            load.recorded = event.rights
+            load.errors |= {loading.RECORD: event.error} if event.error else {}
         context.answer(load.id)
 
 
@@ -322,10 +334,11 @@ _HANDLERS: dict[type[events.Event], Callable[[Context, Any], object]] = {
     events.BackendLeaving: _backend_leaving,
     events.BackendGone: lambda context, event: restore.let_go(context, event.reason, crashed=event.crashed),
     events.BackendFailed: _backend_failed,
-    events.Inspected: _inspected,
+    events.AccountChanged: _account_changed,
+    events.Inspected: inspection.finish,
     events.RightsRead: _rights_read,
     events.RightsSaved: lambda context, event: context.answer(event.task),
-    events.Attach: lambda context, order: restore.attach(context, order.number, order.kind),
+    events.Attach: restore.attach,
     events.Survey: _survey,
     events.Retire: _survey,
     events.Interrupt: _interrupt,
@@ -340,6 +353,8 @@ _TASKS: dict[type[model.Task], Callable[[Context, Any], object]] = {
     model.QueueCheck: monitor.queue_checked,
     model.OutcomeCheck: jobs.outcome_checked,
     model.JobTurn: jobs.turn_started,
+    model.LastThread: last_thread.advance,
+    model.CommandConfig: inspection.command_configured,
     model.Discard: codex.discard,
     model.Interruption: interrupts.advance,
     model.Delivery: replies.deliver,

@@ -19,7 +19,7 @@ from senpid.relay import (
     pools,
     threads,
 )
-from senpid.relay.actions import Close, Send
+from senpid.relay.actions import AccountSet, Close, Send
 from senpid.relay.context import Context
 from senpid.relay.fields import skim, text
 from senpid.relay.permissions import SANDBOX
@@ -118,6 +118,8 @@ def _answer_client(
         state.memory.poll_errors[method] = envelope.members(message.error)
     elif method in memory.METHODS and not message.failed:
         memory.learn(state.memory, method, request.params)
+        if method in (memory.LOGIN, memory.LOGOUT):
+            context.actions.append(AccountSet())
     if not is_saving:
         context.actions.append(Send(request.client, frame))
     if method in methods.POLLS:

@@ -15,6 +15,7 @@ from senpid.relay import (
     connections,
     holds,
     idle,
+    inspection,
     jobs,
     lifetime,
     loading,
@@ -27,19 +28,22 @@ from senpid.relay import (
     threads,
     work,
 )
-from senpid.relay.actions import Close, Done, Log
+from senpid.relay.actions import BackendRetired, Close, Done, Log
 from senpid.relay.backends import codex
 from senpid.relay.context import Context
+from senpid.relay.events import Attach
 from senpid.relay.fields import dig, rows, table, text
 from senpid.relay.state import (
     IDLE,
     UNLOAD_SECONDS,
+    CommandConfig,
     Connection,
     CutTurn,
     Delivery,
     Discard,
     HangUp,
     JobTurn,
+    LastThread,
     Load,
     Memory,
     Phase,
@@ -53,18 +57,18 @@ from senpid.relay.thread_states import Change
 GONE = "the backend went away"
 
 
-def attach(context: Context, order: int, kind: str) -> None:
-    state = context.state
+def attach(context: Context, order: Attach) -> None:
+    state, kind = context.state, order.kind
     if kind != state.kind_name:  # one kind knows nothing of another's threads
         end_cut_turns(context, {})
         for thread in list(state.threads.values()):
             lifetime.forget(context, thread)
         state.kind_name, state.memory, state.blanks = kind, Memory(), []
-    state.phase, state.started_at = Phase.STARTING, context.now
+    state.phase, state.started_at, state.variables = Phase.STARTING, context.now, order.variables
     state.greeting.notifications = []
     connection = connections.add(context, Role.MONITOR)
     state.monitor = connection.id
-    connections.replay_hello(context, connection, monitor.hello(state), context.begin(Startup(order=order)))
+    connections.replay_hello(context, connection, monitor.hello(state), context.begin(Startup(order=order.number)))
 
 
 def start_up(context: Context, task: Startup) -> None:
@@ -178,7 +182,9 @@ def survey(context: Context, task: Survey) -> None:
         for thread in filter(activity.has_open_turn, state.threads.values()):
             thread.ended_turns.append(thread.turn_id)
         let_go(context, "the backend was stopped", crashed=False)
-    context.actions.append(Done(task.order, {"reasons": reasons}))
+        context.actions.append(BackendRetired())
+    if task.order:
+        context.actions.append(Done(task.order, {"reasons": reasons}))
 
 
 def let_go(context: Context, reason: str, *, crashed: bool) -> None:
@@ -218,7 +224,7 @@ def let_go(context: Context, reason: str, *, crashed: bool) -> None:
         loading.refuse_waiting(context, thread)
     state.monitor, state.id_base, state.remote_control = 0, state.next_id_base, False
     state.queue, state.window, state.retries = [], {}, []
-    state.memory.unrepeatable_login = False
+    state.memory.unrepeatable_login = state.has_old_account = state.lacks_variables = False
 
 
 def _running_commands(context: Context, thread: Thread) -> list[str]:
@@ -234,6 +240,8 @@ def _abandon_tasks(context: Context, reason: str) -> None:
             loading.abandon(context, task, reason)
         elif isinstance(task, Delivery):
             replies.deliver(context, task)
+        elif isinstance(task, LastThread | CommandConfig):
+            inspection.abandon(context, task)
         elif isinstance(task, JobTurn):
             jobs.turn_started(context, task)
         elif isinstance(task, Discard):

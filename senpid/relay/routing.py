@@ -12,9 +12,11 @@ from senpid.protocol.limits import MAX_QUEUED_BYTES, MAX_REQUESTS_IN_FLIGHT
 from senpid.relay import (
     approvals,
     connections,
+    environments,
     extensions,
     greeting,
     holds,
+    inspection,
     jobs,
     loading,
     local,
@@ -22,13 +24,14 @@ from senpid.relay import (
     methods,
     monitor,
     noise,
+    renewal,
     suspects,
     threads,
 )
-from senpid.relay.actions import BackendNeeded, Inspect
+from senpid.relay.actions import BackendNeeded
 from senpid.relay.backends import codex
 from senpid.relay.context import Context
-from senpid.relay.fields import dig, skim, text, thread_id_of
+from senpid.relay.fields import dig, skim, thread_id_of
 from senpid.relay.permissions import states_overrides
 from senpid.relay.state import Client, Connection, Phase, Request, Thread
 from senpid.relay.thread_states import ThreadState
@@ -36,6 +39,8 @@ from senpid.relay.thread_states import ThreadState
 OPTIONS = "senpid"  # a member of `turn/start`'s params that is for the relay, and goes no further
 _READ_WHOLE = methods.LOADS | methods.CHANGES_RIGHTS | memory.METHODS | {"initialize", methods.LOADED_LIST}
 _READ_WHOLE |= holds.STARTED_BY.keys() | holds.ENDED_BY.keys()
+_READ_WHOLE |= methods.RUNS_COMMAND | {"thread/list"}
+_INSPECTED = methods.LOADS | methods.USES_MODEL | methods.RUNS_COMMAND | {"thread/list"}
 _WAKES_NOTHING = methods.WRITES | {methods.UNSUBSCRIBE, methods.FORK}
 _TAKES_TURNS = methods.CHANGES_RIGHTS | methods.REMOVES
 
@@ -99,7 +104,11 @@ def release_thread(context: Context, thread: Thread) -> None:
     for request in waiting:
         client = context.state.clients[request.client]
         client.count_waiting(request, -1)
-        if request.client in blocked or not _try_to_pass(context, client, request, thread):
+        if (
+            request.client in blocked
+            or context.state.phase is not Phase.SERVING
+            or not _try_to_pass(context, client, request, thread)
+        ):
             _wait_at(client, request, thread)
             if not request.awaits_idle:
                 blocked.add(client.id)
@@ -128,9 +137,7 @@ def _admit(context: Context, client: Client, request: Request) -> bool:
     if request.id is None:
         _pass_notification(context, client, request)
         return True
-    if request.method in methods.LOADS and not request.inspected and _needs_inspection(client, request):
-        client.inspecting = True
-        context.actions.append(Inspect(client.id, client.peer.pid, text(request.params, "path")))
+    if request.method in _INSPECTED and not request.inspected and inspection.begin(context, client, request):
         return False
     thread = state.threads.get(request.thread_id)
     if thread is None:
@@ -144,11 +151,6 @@ def _admit(context: Context, client: Client, request: Request) -> bool:
 def _is_greeting(connection: Connection) -> bool:
     """Until the reply it is not known whether the backend will take this client's requests, or as what."""
     return any(pending.method == "initialize" and not pending.overdue for pending in connection.pending.values())
-
-
-def _needs_inspection(client: Client, request: Request) -> bool:
-    needs_folder = request.method == methods.START and request.params.get("cwd") is None
-    return bool(text(request.params, "path") or (client.peer.pid and needs_folder))
 
 
 def _pass_notification(context: Context, client: Client, request: Request) -> None:
@@ -166,6 +168,12 @@ def _try_to_pass(context: Context, client: Client, request: Request, thread: Thr
     if state.refusal and method in methods.STARTS_TURN:
         context.refuse(client.id, request.id, RpcError(INVALID_REQUEST, state.refusal))
         return True
+    if state.has_old_account and (method == methods.START or method in methods.USES_MODEL):
+        if renewal.try_now(context, request):
+            return False
+        if method != methods.START:
+            context.refuse(client.id, request.id, renewal.old_account(context))
+            return True
     if client.hello is None or method in methods.READS:
         _forward(context, client, request, None)
         return True
@@ -174,6 +182,8 @@ def _try_to_pass(context: Context, client: Client, request: Request, thread: Thr
             return False
         if local.answer_about(context, client, request, thread):
             return True
+        if method == methods.RESUME and not request.refreshed and _begins_refresh(context, client, request, thread):
+            return False
         if method not in _WAKES_NOTHING and (sleeper := _next_to_wake(context, request, thread)):
             return _wake_for(context, client, request, sleeper)
         if request.awaits_idle and (
@@ -189,6 +199,18 @@ def _try_to_pass(context: Context, client: Client, request: Request, thread: Thr
     else:
         _forward(context, client, request, thread)
     return True
+
+
+def _begins_refresh(context: Context, client: Client, request: Request, thread: Thread) -> bool:
+    """Take a resuming client's environment. True if the thread must be loaded again for that."""
+    request.refreshed = True
+    if thread.fault or not environments.is_news(context, client, request, thread):
+        return False
+    if thread.loaded:
+        loading.refresh(context, thread, client)
+    else:
+        environments.assign(context.state, thread.id, client.environment)
+    return thread.loaded
 
 
 def _is_watched(context: Context, thread: Thread) -> bool:
@@ -266,6 +288,9 @@ def _forward(context: Context, client: Client, request: Request, thread: Thread 
         holds.start(client, method, request.params)
     elif method in holds.ENDED_BY:
         holds.end(client, method, request.params)
+    if thread and method in methods.STARTS_TURN:
+        environments.warn(context, client, thread)
+        environments.record_if_due(context, thread)
     pending = connections.forward(context, connection, request)
     if thread is None:
         return

@@ -29,7 +29,19 @@ class Policy(Struct, frozen=True):
     """What the instance's settings tell the relay."""
 
     thread_idle_seconds: float | None = None
+    client_environments: bool = True
+    reload_now: str = "`senpid reload --now`"
     direct_connections: int = 8  # at a wake, clients beyond these share connections
+
+
+class Variables(Struct, frozen=True):
+    """What a thread's environment is made of, besides its client's. `instance.environment` explains each."""
+
+    backend: dict[str, str] = {}
+    baseline: dict[str, str] = {}
+    passed: dict[str, str] = {}
+    imposed: dict[str, str] = {}
+    credentials: dict[str, str] = {}
 
 
 class Request(Struct):
@@ -42,6 +54,8 @@ class Request(Struct):
     thread_id: str = ""
     params: Json = {}  # only for the methods that the relay reads, and less their bulky members
     inspected: bool = False
+    refreshed: bool = False  # the thread's environment, as far as this resume does
+    renewal_tried: bool = False
     is_job: bool = False
     restates_default: bool = False  # its sandbox is the config's, and nobody's choice
     awaits_idle: bool = False  # a `turn/start` that must not steer
@@ -178,6 +192,9 @@ class Client(Struct):
     greeted_with: set[str] = set()
     used_at: float = 0.0
     cwd: str | None = None
+    environment: str = ""  # its digest
+    lists_all: bool = False  # it is `codex resume --all`
+    warned: bool = False  # of credentials that differ
     connection: int = 0
     held: list[Request] = []  # they wait for a backend, in order
     inspecting: bool = False  # the first of them waits for `Inspected`
@@ -199,6 +216,11 @@ class Client(Struct):
     @property
     def name(self) -> str:
         return text(self.hello, "clientInfo", "name")
+
+    @property
+    def keeps_environments(self) -> bool:
+        """Its resume leaves a thread's environment as it is."""
+        return self.is_observer or dig(self.hello, "capabilities", "senpid", "keepEnvironment") is True
 
     @property
     def is_observer(self) -> bool:
@@ -230,6 +252,8 @@ class Thread(Struct):
     rights: Rights | None = None
     confirmed: Rights | None = None  # as of the latest reply. A notification can be stale, so it widens nothing.
     corrected: bool = False  # the latest change of its settings was the relay's, which is no news to clients
+    environment_lost: bool = False  # and nobody has been told
+    record_is_due: bool = False  # of a backend that keeps the rights itself, and so only once the thread is used
     parent_id: str = ""
     children: list[str] = []
     ephemeral: bool = False
@@ -269,6 +293,7 @@ class Thread(Struct):
     ended_turns: list[str] = []  # the latest
     ending: Json | None = None  # of the latest of them
     ending_is_due: bool = False  # not published, as its goal goes on
+    published_turn: str = ""  # the last whose ending was an event
     shown: Json | None = None  # what watchers know of it
     items_shown: set[str] = set()
 
@@ -314,6 +339,8 @@ class Startup(Task):
 
 
 class LoadStep(StrEnum):
+    COUNT_TERMINALS = auto()
+    DETACH = auto()
     DESCRIBE = auto()
     READ_RECORD = auto()
     READ_CONFIG = auto()
@@ -337,6 +364,9 @@ class Load(Task):
     next: LoadStep = LoadStep.DESCRIBE
     was_live: bool = False
     keeps: bool = False  # the backend will leave the thread as it is
+    folder: str = ""
+    environment: str = ""  # the digest of the one that it gets
+    variables: dict[str, str] = {}  # the recorded part of the one that it had
     recorded: Rights | None = None
     wanted: Rights | None = None
     connection: int = 0
@@ -375,6 +405,14 @@ class JobTurn(Task):
     thread_id: str
 
 
+class LastThread(Task):
+    client: int
+
+
+class CommandConfig(Task):
+    client: int
+
+
 class Discard(Task):
     thread_id: str
 
@@ -402,6 +440,8 @@ class HangUp(Task):
 
 AnyTask = (
     Startup
+    | LastThread
+    | CommandConfig
     | Load
     | Survey
     | Doze
@@ -474,6 +514,13 @@ class State(Struct):
 
     id_base: int = 0  # added to the ids of this backend's requests
     next_id_base: int = 0
+    variables: Variables = Variables()
+    environments: dict[str, dict[str, str]] = {}  # by digest
+    thread_environments: dict[str, str] = {}  # the latest threads' digests, on the books or not
+    lent: dict[str, str] = {}  # variables for the next backend's own process
+    lacks_variables: bool = False
+    has_old_account: bool = False
+
     approvals: dict[str, Approval] = {}  # by public id
     settled_approvals: list[str] = []  # the latest, which a connection that lags can bring up again
     approvals_seen: int = 0

@@ -1,11 +1,21 @@
-"""Plain `codex` uses whatever listens at one path in its home. A link there sends it to an instance."""
+"""Plain `codex` uses whatever listens at one path in its home. A hard link there sends it to an instance.
 
+It must be a hard link. Codex refuses to start on a symbolic link that leads to no server, as after a kill or a
+reboot, but it replaces a dead socket without complaint. A hard link cannot cross file systems, and in that
+case the supervisor listens at the path itself.
+
+`python -m senpid.service.attachment NAME` makes the link again. systemd runs that when it makes a new socket.
+"""
+
+import errno
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 from senpid.errors import SenpidError
 from senpid.instance.address import UnixAddress, is_served
+from senpid.instance.codex_config import codex_home
 from senpid.instance.files import make_private_folder
 from senpid.instance.paths import Instance, host_key
 
@@ -13,7 +23,7 @@ _SOCKET = Path("app-server-control", "app-server-control.sock")
 
 
 def codex_socket() -> Path:
-    return Path(os.path.abspath(os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex"))) / _SOCKET
+    return Path(os.path.abspath(codex_home(os.environ))) / _SOCKET
 
 
 def _reminder(instance: Instance) -> Path:
@@ -29,7 +39,7 @@ def recorded_link(instance: Instance) -> Path | None:
 
 def leads_to(link: Path, instance: Instance) -> bool:
     with suppress(OSError):
-        return link.readlink() == instance.socket
+        return link.samefile(instance.socket)
     return False
 
 
@@ -48,11 +58,11 @@ def check_free(link: Path, instance: Instance) -> None:
 
 def attach(instance: Instance) -> Path:
     link = codex_socket()
-    _make(link, instance)
     if recorded_link(instance) != link:
         if recorded_link(instance):
             detach(instance)
         _reminder(instance).symlink_to(link)
+    follow_socket(instance)
     return link
 
 
@@ -64,24 +74,32 @@ def detach(instance: Instance) -> Path | None:
     return link
 
 
-def follow_socket(instance: Instance) -> None:
-    """Keep the link only while the socket exists: Codex refuses to start on one that leads nowhere."""
+def follow_socket(instance: Instance) -> Path | None:
+    """Keep the link on the instance's present socket. Returns its path if no link can be made there."""
     if link := recorded_link(instance):
-        with suppress(SenpidError, OSError):  # `doctor` reports a link that is not ours
+        try:
             (_make if instance.socket.exists() else _unmake)(link, instance)
+        except (SenpidError, OSError) as error:  # `doctor` reports a link that is not ours
+            return link if isinstance(error, OSError) and error.errno in (errno.EXDEV, errno.EPERM) else None
+    return None
 
 
 def _make(link: Path, instance: Instance) -> None:
     check_free(link, instance)
-    if not leads_to(link, instance):
+    if link.is_symlink() or not leads_to(link, instance):
         make_private_folder(link.parent)
         link.unlink(missing_ok=True)
-        link.symlink_to(instance.socket)
+        os.link(instance.socket, link)
 
 
 def _unmake(link: Path, instance: Instance) -> None:
-    """Whatever has replaced our link stays."""
-    if leads_to(link, instance):
+    """Whatever has replaced our link stays, unless it is a dead socket, which ours may be."""
+    is_dead = link.is_socket() and not link.is_symlink() and not is_served(UnixAddress(link))
+    if is_dead or leads_to(link, instance) or (link.is_symlink() and link.readlink() == instance.socket):
         link.unlink()
-        with suppress(OSError):
-            link.parent.rmdir()
+    with suppress(OSError):
+        link.parent.rmdir()
+
+
+if __name__ == "__main__":
+    follow_socket(Instance.locate(sys.argv[1]))

@@ -118,6 +118,9 @@ class Manager(ABC):
     def environment(self) -> dict[str, str]:
         """The variables that the manager gives every service."""
 
+    def keep_attached(self, python: str | None) -> None:  # noqa: B027
+        """Where the manager makes the instance's socket, have it link Codex's path to each new one. None ends that."""
+
     @abstractmethod
     def caveat(self) -> SenpidError | None:
         """Why the service will not always be there, and the cure."""

@@ -176,7 +176,24 @@ class Systemd(Manager):
         # By path: if the manager's XDG_CONFIG_HOME is not the shell's, this links the files into its folder.
         _must("enable", *map(str, reversed(self.paths)))
 
+    def keep_attached(self, python: str | None) -> None:
+        drop_in = self.folder / f"{self._units[1]}.d" / "attach.conf"
+        if python:
+            command = _command([python, "-P", "-m", "senpid.service.attachment", self.instance.name])
+            places = [f"{key}={os.environ[key]}" for key in FOLDER_VARIABLES if os.environ.get(key)]
+            lines = ["[Socket]", *(f"Environment={_word(place)}" for place in places), f"ExecStartPost=-{command}"]
+            drop_in.parent.mkdir(exist_ok=True)
+            drop_in.write_text("\n".join(lines) + "\n")
+        elif drop_in.exists():
+            drop_in.unlink()
+            with suppress(OSError):
+                drop_in.parent.rmdir()
+        else:
+            return
+        _systemctl("daemon-reload")
+
     def remove(self) -> None:
+        self.keep_attached(None)
         _systemctl("disable", "--no-reload", *self._units)
         self.delete_files()
         for link in self._links:

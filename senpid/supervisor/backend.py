@@ -21,7 +21,7 @@ from senpid.instance.settings import Settings, remember_backend
 from senpid.relay import actions, events
 from senpid.relay.relay import Relay
 from senpid.relay.restore import GONE
-from senpid.relay.state import Policy
+from senpid.relay.state import Policy, Variables
 from senpid.relay.state import State as RelayState
 from senpid.supervisor.children import Children
 from senpid.supervisor.conditions import Conditions
@@ -29,7 +29,7 @@ from senpid.supervisor.driver import Driver
 from senpid.supervisor.hook import Hook
 from senpid.supervisor.lifecycle import Action, Event, Lifecycle, State
 from senpid.supervisor.probe import probe
-from senpid.supervisor.process import BackendProcess, describe_exit
+from senpid.supervisor.process import BackendProcess, describe_exit, remember_program
 
 log = logging.getLogger(__name__)
 
@@ -115,6 +115,8 @@ class Backend(Conditions):
     def remember(self) -> None:
         try:
             remember_backend(self.instance, self.settings)
+            if self.program:
+                remember_program(self.instance, self.program)
         except OSError as error:
             log.warning("cannot remember the backend in %s", describe(error))
 
@@ -144,11 +146,7 @@ class Backend(Conditions):
         if self.state is not State.RUNNING:
             return [f"the backend is {self.state}"]
 
-        def retire(done: actions.Done) -> None:
-            if not (done.error or done.result["reasons"]):
-                self.fire(Event.RETIRE)
-
-        done = await self.driver.order(events.Retire, then=retire)
+        done = await self.driver.order(events.Retire)
         return ["the backend is restarting"] if done.error else list(done.result["reasons"])
 
     async def survey(self) -> None:
@@ -164,6 +162,10 @@ class Backend(Conditions):
             self._probe_now.set()
             await self.until(lambda: self.probes > done or self.state is not State.RUNNING)
 
+    def check_account(self) -> None:
+        if self.process and self.process.account and self.process.account.has_changed() != self.relay.has_old_account:
+            self.driver.tell(events.AccountChanged(not self.relay.has_old_account))
+
     def _hear(self, news: actions.Action) -> None:
         match news:
             case actions.Changed():
@@ -172,6 +174,13 @@ class Backend(Conditions):
                 self.hook.tell(self.settings, event)
             case actions.BackendNeeded():
                 self.fire(Event.DEMAND)
+            case actions.BackendRetired():
+                self.fire(Event.RETIRE)
+            case actions.CheckAccount():
+                self.check_account()
+            case actions.AccountSet() if self.process and self.process.account:
+                self.process.account.accept()
+                self.check_account()
             case actions.BackendLost():
                 self.fire(Event.LOST)
             case actions.CrashExplained():
@@ -204,15 +213,20 @@ class Backend(Conditions):
             self.settings, self._fallback, self._rejection = self._fallback, None, self.failure
         self._running = self.settings
         idle = self.settings.thread_idle_timeout
-        self.driver.tell(events.Configured(Policy(None if idle == NEVER else idle)))
+        policy = Policy(
+            None if idle == NEVER else idle, self.settings.client_env, self.instance.command("reload --now")
+        )
+        self.driver.tell(events.Configured(policy))
         self._turns_at_start = self.relay.turns_completed
         try:
-            self.process = self.process or BackendProcess(self.instance, self.settings, self.token)
+            self.process = self.process or BackendProcess(
+                self.instance, self.settings, self.token, lent=self.relay.lent
+            )
         except (SenpidError, OSError) as error:
             self.failure = error if isinstance(error, SenpidError) else SenpidError(describe(error))
             self.fire(Event.LOST)
             return
-        self.program = self.process.program
+        self.program, variables = self.process.program, Variables(*self.process.variables)
         self.children.watch(self.process, lambda: self.fire(Event.LOST))
         limit, step, began = self._start_limit(), "listen on its socket", self.now()
         try:
@@ -220,7 +234,9 @@ class Backend(Conditions):
                 while not is_served(UnixAddress(self.instance.backend_socket)):
                     await asyncio.sleep(min(0.001 + (self.now() - began) / 100, 0.05))
                 step = "answer"
-                attached = await self.driver.order(partial(events.Attach, kind=self.settings.kind.name))
+                attached = await self.driver.order(
+                    partial(events.Attach, kind=self.settings.kind.name, variables=variables)
+                )
         except TimeoutError:
             self.fire(Event.LOST, f"did not {step} within {format_duration(limit)}")
             return

@@ -13,6 +13,7 @@ from senpid.relay import events
 from senpid.relay.report import BusyThread
 from senpid.supervisor import drain
 from senpid.supervisor.backend import Backend
+from senpid.supervisor.changes import Changes
 from senpid.supervisor.conditions import Progress
 from senpid.supervisor.control import Command
 from senpid.supervisor.drain import Shutdown
@@ -28,6 +29,7 @@ class Commands:
     def __init__(self, backend: Backend, endpoints: Endpoints, reloader: Reloader, shutdown: Shutdown) -> None:
         self._backend, self._endpoints, self._reloader, self._shutdown = backend, endpoints, reloader, shutdown
         self._instance = backend.instance
+        self._changes = Changes(backend.instance, endpoints.resources.flags)
         self._handlers: dict[str, Callable[[Command, Progress], Awaitable[Json]]] = {
             "status": self._status,
             "start": self._start,
@@ -37,6 +39,7 @@ class Commands:
             "wake": self._wake,
             "interrupt": self._interrupt,
             "reread-token": self._reread_token,
+            "attach": self._attach,
         }
 
     async def obey(self, command: Command, progress: Progress) -> Json:
@@ -56,10 +59,12 @@ class Commands:
             self._endpoints.resources,
             stopping=self._shutdown.under_way,
             reload_pending=self._reloader.obstacle is not None,
+            changes=self._changes.of(self._backend.settings, self._backend.process),
             verbose=verbose,
         )
 
     async def _status(self, command: Command, progress: Progress) -> Json:
+        self._backend.check_account()
         await self._backend.check_now()
         await self._backend.survey()
         return self.status(verbose=command.verbose)
@@ -127,6 +132,11 @@ class Commands:
             hint = f"{run('status -v')} lists the busy threads"
             raise SenpidError(f"cannot interrupt thread {command.thread}: {error}", hint)
         return {"status": "interrupted", "thread": command.thread, "turn": turn}
+
+    async def _attach(self, command: Command, progress: Progress) -> Json:
+        """Codex's path has been attached or detached, and may need a listener of its own."""
+        self._endpoints.listen(self._backend.settings, self._backend.token)
+        return {}
 
     async def _reread_token(self, command: Command, progress: Progress) -> Json:
         self._endpoints.set_token(load_token(self._instance, self._backend.settings.ws_auth))

@@ -83,7 +83,7 @@ class _Daemon:
         else:
             on_ready(self._commands.status())
             chores = (self._repair(), self._tell_systemd(), self._leave_when_idle(), self._prune_records())
-            for chore in (drain.sleep_when_idle(self._backend), *chores):
+            for chore in (drain.sleep_when_idle(self._backend), drain.renew_when_outdated(self._backend), *chores):
                 self._begin(chore)
             await self._shutdown.over.wait()
         await self._shut_down()
@@ -163,6 +163,7 @@ class _Daemon:
                 await self._shutdown.stop(SIGNAL_STOP_SECONDS, once(log.info))
             except (SenpidError, OSError) as error:
                 log.warning("cannot repair the instance's files: %s", error)
+            backend.check_account()
             is_up = backend.state in (State.RUNNING, State.UNRESPONSIVE)
             if is_up and not self._instance.backend_socket.exists() and not backend.relay.busy_threads(backend.now()):
                 backend.fire(Event.LOST, "had its socket deleted")

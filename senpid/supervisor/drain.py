@@ -35,6 +35,16 @@ async def sleep_when_idle(backend: Backend) -> None:
             backend.driver.tell(events.Touched())
 
 
+async def renew_when_outdated(backend: Backend) -> None:
+    while True:
+        await backend.until(lambda: backend.relay.is_outdated and backend.state is State.RUNNING)
+        log.info("the backend has an old login or lacks a variable, and is replaced at its next quiet moment")
+        while backend.relay.is_outdated and await backend.retire_if_quiet():
+            await backend.until_changed(
+                lambda: (backend.state, backend.relay.awake_because(backend.now())), _RECHECK_SECONDS
+            )
+
+
 async def sleep_now(backend: Backend) -> None:
     """Raises SenpidError, with the reason, while there is work."""
     relay = backend.relay

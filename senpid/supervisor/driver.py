@@ -39,7 +39,7 @@ class Driver:
         self._links: dict[int, Link] = {}
         self._numbers = itertools.count(1)
         self._events: deque[events.Event] = deque()
-        self._orders: dict[int, Callable[[Done], object]] = {}
+        self._orders: dict[int, asyncio.Future[Done]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at: float | None = None
         self._records = RightsFolder(instance.rights_folder)
@@ -68,20 +68,13 @@ class Driver:
             if self.relay.next_tick != self._timer_at:
                 self._set_timer()
 
-    async def order(self, make: Callable[[int], events.Order], then: Callable[[Done], object] | None = None) -> Done:
-        """Cancelling this does not call the order off. `then` runs before any later event, whatever happens."""
-        number, outcome = next(self._numbers), self._loop.create_future()
-
-        def finish(done: Done) -> None:
-            if then:
-                then(done)
-            if not outcome.done():
-                outcome.set_result(done)
-
-        self._orders[number] = finish
+    async def order(self, make: Callable[[int], events.Order]) -> Done:
+        """Cancelling this does not call the order off."""
+        number = next(self._numbers)
+        outcome: asyncio.Future[Done] = self._loop.create_future()
+        self._orders[number] = outcome
         self.tell(make(number))
-        done: Done = await outcome
-        return done
+        return await asyncio.shield(outcome)
 
     def close(self) -> None:
         """Returns once every record is on disk."""
@@ -120,10 +113,10 @@ class Driver:
             case actions.Close(number, code, reason):
                 if link := self._links.get(number):
                     link.close(code, reason)
-            case actions.Inspect(client, pid, ""):
-                self.tell(events.Inspected(client, peers.folder_of(pid)))
-            case actions.Inspect(client, pid, rollout):
-                self._on_disk(lambda: events.Inspected(client, peers.folder_of(pid), rollouts.thread_id_in(rollout)))
+            case actions.Inspect(rollout=""):
+                self.tell(_inspect(action))
+            case actions.Inspect():
+                self._on_disk(partial(_inspect, action))
             case actions.ReadRights():
                 self._on_disk(partial(self._read_rights, action))
             case actions.SaveRights():
@@ -131,7 +124,7 @@ class Driver:
             case actions.DeleteRights(thread_id):
                 self._on_disk(partial(self._records.delete, thread_id))
             case actions.Done(number):
-                self._orders.pop(number)(action)
+                self._orders.pop(number).set_result(action)
             case actions.Log(problem):
                 log.warning("%s", problem)
             case _:
@@ -153,3 +146,8 @@ class Driver:
     def _save_rights(self, save: actions.SaveRights) -> events.Event | None:
         self._records.save(save.thread_id, save.rights, save.rollout)
         return events.RightsSaved(save.task) if save.task else None
+
+
+def _inspect(asked: actions.Inspect) -> events.Inspected:
+    process = peers.describe(asked.pid, with_environment=asked.with_environment) if asked.pid else None
+    return events.Inspected(asked.client, process, rollouts.thread_id_in(asked.rollout) if asked.rollout else "")

@@ -1,15 +1,37 @@
 """Facts about the process at the other end of a Unix socket."""
 
+import hashlib
 import os
+import re
 from contextlib import suppress
 
+from senpid.instance.tree import environment_of
+from senpid.relay.events import Process
 
-def folder_of(pid: int | None) -> str | None:
-    """A client's working folder, if that is a place where a thread could work."""
+# Whoever is behind one of these is elsewhere, and its own folder and variables are nobody's choice.
+_FORWARDERS = frozenset({"sshd", "sshd-session", "ssh", "socat", "systemd-socket-proxyd", "systemd-socket-"})
+_SURROGATES = re.compile("[\ud800-\udfff]")
+_MAX_ENVIRONMENT_CHARS = 1024 * 1024
+
+
+def describe(pid: int, *, with_environment: bool) -> Process:
     import psutil
 
     with suppress(psutil.Error, OSError):
-        cwd = psutil.Process(pid).cwd() if pid else ""
-        if cwd != "/" and os.path.isdir(cwd) and cwd.isprintable():
-            return cwd
-    return None
+        process = psutil.Process(pid)
+        if (name := process.name()) in _FORWARDERS:
+            return Process()
+        cwd: str | None = process.cwd()
+        if not cwd or cwd == "/" or not (os.path.isdir(cwd) and cwd.isprintable()):
+            cwd = None  # no place where a thread could work
+        lists_all = name.startswith("codex") and "--all" in process.cmdline()
+        variables = _usable(environment_of(process)) if with_environment else {}
+        digest = hashlib.sha256(repr(sorted(variables.items())).encode()).hexdigest()[:32] if variables else ""
+        return Process(cwd, lists_all, digest, variables)
+    return Process()
+
+
+def _usable(environ: dict[str, str]) -> dict[str, str]:
+    """The protocol carries only UTF-8."""
+    variables = {name: value for name, value in environ.items() if name and not _SURROGATES.search(name + value)}
+    return variables if sum(map(len, variables.values())) <= _MAX_ENVIRONMENT_CHARS else {}

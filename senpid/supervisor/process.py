@@ -14,18 +14,21 @@ import senpid
 from senpid.errors import ConfigError, describe
 from senpid.instance import tree
 from senpid.instance.backends import BUILTIN
+from senpid.instance.codex_config import codex_home
 from senpid.instance.config import SNAPSHOT_VARIABLE, snapshot_of
-from senpid.instance.environment import backend_environment
-from senpid.instance.files import make_private_folder
+from senpid.instance.environment import backend_environment, thread_variables
+from senpid.instance.files import fingerprint, make_private_folder
 from senpid.instance.paths import Instance
 from senpid.instance.settings import Settings
 from senpid.instance.text import printable, redact, secrets_in
+from senpid.supervisor.account import Account
 
 backend_log = logging.getLogger("backend")
 
 _PR_SET_CHILD_SUBREAPER = 36
 _MAX_LINE_BYTES = 4096
 _TAIL_LINES = 10
+_BACKTRACE = re.compile(r"Stack backtrace:|\s+\d+: <unknown>")  # it would push the cause out of the last words
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # A shell costs next to nothing while it waits. Its stdin ends only if the supervisor has died.
 _GUARD_SCRIPT = 'read -r session; read -r _; exec "$@" "$session"'
@@ -40,24 +43,34 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def find_program(settings: Settings, environment: dict[str, str]) -> str:
-    """The backend's program. It may be in a virtualenv that the backend's own PATH leaves out."""
+def find_program(instance: Instance, settings: Settings, environment: dict[str, str]) -> str:
+    """The backend's program. It may be in a virtualenv that the backend's own PATH leaves out.
+
+    With a bare PATH, as under cron, it is looked for where it last was. That folder is then added to
+    `environment`, since Codex from npm needs the `node` beside it.
+    """
     name = settings.command[0]
     found = shutil.which(name, path=settings.env.get("PATH")) or shutil.which(name, path=environment.get("PATH"))
+    last = os.readlink(instance.last_program_link) if instance.last_program_link.is_symlink() else ""
+    is_same_program = os.path.basename(last) == name
+    if found is None and is_same_program and (found := shutil.which(last)):
+        environment["PATH"] = os.pathsep.join(filter(None, (environment.get("PATH"), os.path.dirname(last))))
     if found is None:
         fault = "is not on PATH" if "/" not in name else "is not executable" if os.path.exists(name) else "is missing"
-        raise ConfigError(
-            f"the backend's program {name!r} {fault}", "install it, or choose another backend with --backend"
-        )
+        hint = "install it, or choose another backend with --backend"
+        if "/" not in name:
+            fault += f", and no longer at {last}" if is_same_program else ""
+            again = f"{instance.command('restart')}, or for a service {instance.command('service install')}"
+            hint = f"from a shell in which it works, run {again}; otherwise {hint}"
+        raise ConfigError(f"the backend's program {name!r} {fault}", hint)
     return found
 
 
-def _fingerprint(path: str) -> tuple[object, ...]:
-    """Changes when the file is replaced, or a link to it is pointed elsewhere. npm gives all files one mtime."""
-    with suppress(OSError):
-        facts = os.stat(path)
-        return facts.st_ino, facts.st_size, facts.st_ctime_ns
-    return ()
+def remember_program(instance: Instance, program: str) -> None:
+    link = instance.last_program_link
+    if not (link.is_symlink() and os.readlink(link) == program):
+        link.unlink(missing_ok=True)
+        link.symlink_to(program)
 
 
 def describe_exit(code: int) -> str:
@@ -76,18 +89,26 @@ class BackendProcess:
         settings: Settings,
         token: str | None,
         arguments: tuple[str, ...] | None = None,
+        lent: dict[str, str] | None = None,
     ) -> None:
-        environment = backend_environment(instance, settings, os.environ)
-        environment = {name: value for name, value in environment.items() if not (token and token in value)}
+        self.configured_environment = backend_environment(instance, settings, os.environ)
+        environment = {
+            name: value for name, value in self.configured_environment.items() if not (token and token in value)
+        }
+        environment |= lent or {}
+        self.account = Account(codex_home(environment)) if settings.kind.has_config else None
         if settings.kind is BUILTIN:
             environment[SNAPSHOT_VARIABLE] = snapshot_of(settings.config)
         self.mark = environment[tree.MARK_VARIABLE] = tree.new_mark(instance)
-        self.program = find_program(settings, environment)
+        self.program = find_program(instance, settings, environment)
+        self.environment = environment
+        self.variables = thread_variables(settings, environment, tree.MARK_VARIABLE)
         self._installed_file = senpid.__file__ if settings.command == BUILTIN.command else self.program
-        self._fingerprint = _fingerprint(self._installed_file)
+        self._fingerprint = fingerprint(self._installed_file)
         self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
-        self._secrets = {*secrets_in(environment), token or ""}
+        self._secrets = {*secrets_in(environment), *(lent or {}).values(), token or ""}
         self._partial = b""
+        self._is_logged = arguments is None
         if arguments is None:
             make_private_folder(instance.backend_socket.parent)
             instance.backend_socket.unlink(missing_ok=True)
@@ -127,7 +148,7 @@ class BackendProcess:
 
     @property
     def is_outdated(self) -> bool:
-        return self._fingerprint != _fingerprint(self._installed_file)
+        return self._fingerprint != fingerprint(self._installed_file)
 
     @property
     def last_words(self) -> str:
@@ -157,8 +178,10 @@ class BackendProcess:
         for line in lines:
             text = redact(line[: 2 * _MAX_LINE_BYTES].decode(errors="replace"), self._secrets)
             if text := printable(_COLOUR.sub("", text)[:_MAX_LINE_BYTES].rstrip()):
-                self._tail.append(text)
-                backend_log.info("%s", text)
+                if not _BACKTRACE.fullmatch(text):
+                    self._tail.append(text)
+                if self._is_logged:
+                    backend_log.info("%s", text)
         return True if data else None
 
     def finish(self) -> None:

@@ -69,13 +69,17 @@ class Reloader:
         return settings
 
     async def _check_program(self, settings: Settings, token: str | None) -> None:
-        """Raises SenpidError unless the backend that these settings name can run."""
-        instance, children = self._backend.instance, self._backend.children
-        arguments = settings.kind.check_arguments
-        if arguments is None or settings.command[1:2] != settings.kind.command[1:2]:
-            find_program(settings, backend_environment(instance, settings, os.environ))
-            return
-        trial = BackendProcess(instance, settings, token, arguments)
+        """Raises SenpidError unless the backend that these settings name can run, and can load its own config."""
+        instance, kind = self._backend.instance, settings.kind
+        find_program(instance, settings, backend_environment(instance, settings, os.environ))
+        if settings.command[1:2] == kind.command[1:2]:
+            for arguments, fault in ((kind.check_arguments, "run"), (kind.config_check_arguments, "load its config")):
+                if arguments:
+                    await self._try(settings, token, arguments, fault)
+
+    async def _try(self, settings: Settings, token: str | None, arguments: tuple[str, ...], fault: str) -> None:
+        children = self._backend.children
+        trial = BackendProcess(self._backend.instance, settings, token, arguments)
         children.watch(trial)
         try:
             await children.exits_within(trial, _CHECK_SECONDS)
@@ -85,7 +89,7 @@ class Reloader:
         if code != 0:
             outcome = "did not finish" if code is None else describe_exit(code)
             raise ConfigError(
-                f"{trial.program} cannot run: with `{' '.join(arguments)}` it {outcome}{trial.last_words}"
+                f"{trial.program} cannot {fault}: with `{' '.join(arguments)}` it {outcome}{trial.last_words}"
             )
 
     def _check_kind(self, settings: Settings) -> None:

@@ -12,7 +12,7 @@ from senpid.instance.files import make_private_folder
 from senpid.instance.flags import Flags
 from senpid.instance.paths import Instance
 from senpid.instance.record import write_record
-from senpid.service.attachment import follow_socket
+from senpid.service.attachment import follow_socket, recorded_link
 from senpid.service.notify import inherited_sockets
 from senpid.supervisor.logs import reopen_log
 from senpid.transport.sockets import BoundSocket, bind
@@ -29,6 +29,7 @@ class Resources:
     def __init__(self, instance: Instance, flags: Flags) -> None:
         self.instance, self.flags = instance, flags
         self.sockets: dict[Address, BoundSocket] = {}  # by the address asked for, whose port may be 0
+        self._attached: UnixAddress | None = None
         self._inherited = [BoundSocket(sock, inherited=True) for sock in inherited_sockets()]
 
     def __enter__(self) -> Self:
@@ -71,6 +72,9 @@ class Resources:
                 if address not in self.sockets and not bound.inherited:
                     bound.close()
             raise
+        attached: dict[Address, BoundSocket] = {
+            address: bound for address, bound in self.sockets.items() if address == self._attached
+        }
         self.sockets = sockets
         for bound in self._inherited:
             if bound not in sockets.values() and isinstance(bound.address, TcpAddress):
@@ -79,7 +83,18 @@ class Resources:
                     bound.address.url,
                 )
         self._write_record()
-        follow_socket(self.instance)
+        self._follow_attachment(attached)
+
+    def _follow_attachment(self, held: dict[Address, BoundSocket]) -> None:
+        """Where no hard link can lead to our socket, Codex's path gets a listener of its own."""
+        if held and self._attached and recorded_link(self.instance) == self._attached.path:
+            self.sockets |= held
+        elif path := follow_socket(self.instance):
+            self._attached = UnixAddress(path)
+            try:
+                self.sockets[self._attached] = bind(self._attached)
+            except SenpidError as error:
+                log.warning("%s", error)
 
     def repair(self) -> bool:
         """Put back what was deleted, and say whether any socket is new. Raises AlreadyRunning if too late."""
@@ -102,6 +117,7 @@ class Resources:
                 self.sockets[address] = bind(address)
             except (SenpidError, OSError) as error:
                 log.warning("%s", error)
+        follow_socket(instance)
         return True
 
     def _take_lock(self) -> None:

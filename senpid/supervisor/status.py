@@ -1,17 +1,22 @@
 """The status object of a running supervisor."""
 
 import os
+import resource
 
 from senpid import __version__
 from senpid.instance.durations import format_duration
-from senpid.instance.memory import resident_bytes_of_tree
+from senpid.instance.memory import descriptors_of_tree, resident_bytes_of_tree
 from senpid.instance.token import token_path
 from senpid.protocol.envelope import Json
 from senpid.supervisor.backend import Backend
 from senpid.supervisor.resources import Resources
 
+_SPARE_DESCRIPTORS = 48  # about what a few more threads need
 
-def status_of(backend: Backend, resources: Resources, *, stopping: bool, reload_pending: bool, verbose: bool) -> Json:
+
+def status_of(
+    backend: Backend, resources: Resources, *, stopping: bool, reload_pending: bool, changes: list[str], verbose: bool
+) -> Json:
     relay, process, settings, urls, now = (
         backend.relay,
         backend.process,
@@ -39,6 +44,8 @@ def status_of(backend: Backend, resources: Resources, *, stopping: bool, reload_
         "thread_idle_timeout": format_duration(settings.thread_idle_timeout),
         "stopping": stopping,
         "reload_pending": reload_pending,
+        "needs_reload": changes,
+        "problems": _problems(backend),
         "notify_error": backend.hook.error,
         "socket_activated": resources.socket_activated,
         "backend": {
@@ -59,3 +66,17 @@ def status_of(backend: Backend, resources: Resources, *, stopping: bool, reload_
         ]
         status["connections"] = clients
     return status
+
+
+def _problems(backend: Backend) -> list[str]:
+    found = []
+    if backend.relay.has_old_account:
+        found.append("Codex's login has changed: new turns are refused until the backend is quiet, and can be replaced")
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # the backend inherits it
+    used = descriptors_of_tree(backend.process.pid) if backend.process else 0
+    if limit != resource.RLIM_INFINITY and used > limit - max(_SPARE_DESCRIPTORS, limit // 10):
+        found.append(
+            f"the backend has {used} of its {limit} file descriptors open, so new threads will fail: raise the hard "
+            "limit (`ulimit -Hn`, or a service's LimitNOFILE), and restart senpid"
+        )
+    return found

@@ -63,10 +63,10 @@ def test_attach_replaces_no_live_socket_and_detach_removes_only_its_own(senpid, 
         theirs.listen()
         assert "a server is listening" in senpid.run("attach", check=False).stderr and not link.is_symlink()
     senpid.run("attach")
-    assert link.readlink() == senpid.instance.socket
+    assert link.samefile(senpid.instance.socket) and not link.is_symlink()
     assert "attached to instance default" in senpid.run("attach", "-n", "other", check=False).stderr
     senpid.run("stop")
-    assert not link.is_symlink()
+    assert not os.path.lexists(link)
     senpid.start(env={"CODEX_HOME": "/elsewhere"})
     assert link.is_socket()
     assert senpid.json("remove", env={"CODEX_HOME": "/elsewhere"})["detached"] == str(link)

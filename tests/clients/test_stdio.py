@@ -13,7 +13,8 @@ import pytest
 from openai_codex import Codex, CodexConfig
 
 from senpid.errors import UsageError
-from senpid.manage.overrides import beneath, parse_overrides
+from senpid.manage.overrides import parse_overrides
+from senpid.protocol.overrides import beneath
 from tests.support.daemon import SENPID
 from tests.support.pages import examples, run_shell
 from tests.support.waiting import until, wait_until

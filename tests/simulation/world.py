@@ -62,7 +62,7 @@ class World:
         self.backend = None
         self.wanted = True
         self.relay = Relay(State("codex", epoch, Policy(**policy)))
-        self._links, self._orders, self._events = {}, {}, collections.deque()
+        self._links, self._events = {}, collections.deque()
         self._disk = End()
         self._disk.on_frame = lambda job: job()
         self._ends = [self._disk]
@@ -90,9 +90,8 @@ class World:
                     self._carry_out(action)
                 self._events.popleft()
 
-    def order(self, kind, *members, then=lambda done: None):
-        self._orders[number := next(self.numbers)] = then
-        self.tell(kind(number, *members))
+    def order(self, kind, *members):
+        self.tell(kind(next(self.numbers), *members))
 
     def _carry_out(self, action):
         match action:
@@ -107,8 +106,10 @@ class World:
                 self._disk.inbox.append(lambda: self._use_disk(action))
             case actions.Inspect(client):
                 self.tell(events.Inspected(client))
-            case actions.Done(number):
-                self._orders.pop(number)(action)
+            case actions.BackendRetired():
+                assert not any(each.turn or each.next_input for each in self.loaded_threads()), "it slept during work"
+                self.kill_backend(crashed=False)
+                self.wanted = self.relay.needs_backend
             case actions.Publish(event):
                 self.published.append(event)
             case actions.Log(problem):
@@ -171,14 +172,7 @@ class World:
                 backend.drop(end)
 
     def sleep_if_quiet(self):
-        def retire(done):
-            if not (done.error or done.result["reasons"]):
-                loaded = self.backend.loaded.values() if self.backend else ()
-                assert not any(thread.turn or thread.next_input for thread in loaded), "it slept during work"
-                self.kill_backend(crashed=False)
-                self.wanted = self.relay.needs_backend
-
-        self.order(events.Retire, then=retire)
+        self.order(events.Retire)
 
     def take_snapshot(self):
         before, self.relay = self.relay, Relay.restored(self.relay.snapshot())

@@ -246,6 +246,7 @@ def test_files_are_private_whatever_the_umask_and_the_backend_keeps_it(senpid):
     senpid.start_stand_in(umask=0)
     assert whoami(senpid)["umask"] == 0
     ours = [path for path in [senpid.home, *senpid.home.rglob("*")] if path != senpid.instance.backend_socket]
+    ours.remove(senpid.instance.last_program_link)
     assert len(ours) > 10
     assert {stat.S_IMODE(path.stat().st_mode) for path in ours} == {0o600, 0o700}
 

@@ -15,6 +15,7 @@ from senpid.instance.paths import Instance
 from senpid.manage import control
 from tests.support import schema
 from tests.support.codex import CODEX, make_codex_home
+from tests.support.own_environment import show_environment
 from tests.support.peer import Peer
 from tests.support.waiting import wait_until
 
@@ -41,6 +42,7 @@ class Senpid:
     """`with Senpid(folder) as senpid:` ends every process that it caused, and fails if `stop` left any."""
 
     def __init__(self, folder, home=None):
+        show_environment({})
         self.folder = folder
         self.home = home or folder / "senpid"
         self.project = folder / "project"

@@ -77,7 +77,9 @@ def test_flags_beat_the_file_and_a_backend_takes_its_command_along(instance):
 def test_the_backend_gets_the_baseline_and_what_its_config_names(instance, scratch):
     (scratch / "config.d").mkdir()
     (scratch / "config.d" / "config.toml").write_text('[model_providers.p]\nenv_key = "PROVIDER_KEY"')
-    (scratch / "keys").write_bytes(b'\xef\xbb\xbf# keys\r\nexport A="x y" # why\r\nB = p#q # why\r\n\r\nC=\r\n')
+    (scratch / "keys").write_bytes(
+        b'\xef\xbb\xbf# keys\r\nexport A="x y" # why\r\nB = p#q # why\r\n\r\nC=\r\nD= # fill in'
+    )
     kept = {"HOME": "/h", "LC_TIME": "C", "https_proxy": "p", "PROVIDER_KEY": "k", "EXTRA_1": "e"}
     kept["CODEX_HOME"] = str(scratch / "config.d")
     dropped = {"VIRTUAL_ENV": "/p/.venv", "STRIPE_API_KEY": "s", "PYTHONPATH": "/p", "NOTIFY_SOCKET": "/n"}
@@ -88,6 +90,7 @@ def test_the_backend_gets_the_baseline_and_what_its_config_names(instance, scrat
         "A": "x y",
         "B": "p#q",
         "C": "c",
+        "D": "",
     }
     everything = backend_environment(instance, loaded(instance, "", command=["x", "{socket}"]), environ)
     assert environ.keys() - everything.keys() == {"NOTIFY_SOCKET"}

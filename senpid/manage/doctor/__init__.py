@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from senpid.errors import SenpidError, describe
 from senpid.instance.paths import Instance
 from senpid.instance.text import redact, secrets_in
-from senpid.manage.doctor import backend, daemon, files
+from senpid.manage.doctor import backend, codex, daemon, files
 from senpid.manage.doctor.findings import FAIL, OK, Finding
 from senpid.manage.doctor.patient import Patient
 
@@ -14,6 +14,8 @@ _CHECKS = {
     "permissions": files.permissions,
     "daemon": daemon.health,
     "backend": backend.program,
+    "codex": codex.config,
+    "descriptors": daemon.descriptors,
     "sandbox": backend.sandbox,
     "model": backend.model,
     "service": daemon.service,

@@ -1,15 +1,20 @@
 """Checks of the supervisor and its service."""
 
 import os
+import resource
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 
-from senpid.instance.environment import PROXY_VARIABLES, backend_environment
+from senpid.instance.environment import differing_credentials
 from senpid.instance.text import secrets_in
 from senpid.manage import owned
 from senpid.manage.doctor.findings import FAIL, OK, WARN, Verdict
 from senpid.manage.doctor.patient import Patient
 from senpid.manage.services import missing_variables
 from senpid.manage.status import exit_code_of
+
+_ENOUGH_DESCRIPTORS = 1024
 
 
 def health(patient: Patient) -> Iterator[Verdict]:
@@ -23,11 +28,15 @@ def health(patient: Patient) -> Iterator[Verdict]:
         yield FAIL, f"it could not start: {found['message']}", f"fix the cause, then run {run('start')}"
     elif found["status"] == "not-running":
         yield WARN, "it is not running", f"run {run('start')}"
+    elif found.get("problems"):
+        yield from ((FAIL, problem, f"see {run('status')}") for problem in found["problems"])
     elif exit_code_of(found):
         cause = f": {backend['error']}" if backend.get("error") else ""
         yield FAIL, f"its backend is {backend['state']}{cause}", f"see {run('logs')}, then run {run('reload --now')}"
     elif found.get("cli_version"):
         yield WARN, f"it is senpid {found['version']}, and this is {found['cli_version']}", f"run {run('restart')}"
+    elif found.get("needs_reload"):
+        yield from ((WARN, change, f"run {run('reload')}") for change in found["needs_reload"])
     elif backend.get("binary_changed"):
         yield WARN, "the backend's binary has changed on disk", f"run {run('reload')}"
     else:
@@ -63,22 +72,26 @@ def lingering(patient: Patient) -> Iterator[Verdict]:
 
 def environment(patient: Patient) -> Iterator[Verdict]:
     """Names only: the values are secrets."""
-    instance, settings, daemons = patient.instance, patient.settings, patient.backend_environment
-    shells = backend_environment(instance, settings, os.environ)
-    secrets = secrets_in(shells) | secrets_in(daemons)
-    different = [
-        name
-        for name in sorted({*shells, *daemons})
-        if shells.get(name) != daemons.get(name)
-        and (name in (*PROXY_VARIABLES, "CODEX_HOME") or shells.get(name) in secrets)
-    ]
+    instance, settings = patient.instance, patient.settings
+    different = differing_credentials(instance, settings, os.environ, patient.daemon_environment)
     missing = patient.manager and missing_variables(instance, settings, patient.daemon_environment)
     if missing:
         yield WARN, missing.message, missing.hint
     elif different:
         fix = f"{instance.command('service install' if patient.manager else 'restart')} takes this shell's"
-        if patient.manager and any(shells.get(name) in secrets for name in different):
+        if patient.manager and secrets_in({name: os.environ.get(name, "") for name in different}):
             fix = "a service takes no key from a shell: put the right one in its env_file"
         yield WARN, f"this shell and the daemon differ in {', '.join(different)}", fix
     else:
         yield OK, "the daemon has this shell's keys and proxy", None
+
+
+def descriptors(patient: Patient) -> Iterator[Verdict]:
+    """Each thread and each of its MCP servers takes several, and the backend inherits the supervisor's limit."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    if patient.status["pid"] and sys.platform == "linux":
+        with suppress(OSError):
+            limit = resource.prlimit(patient.status["pid"], resource.RLIMIT_NOFILE)[1]
+    if limit != resource.RLIM_INFINITY and limit < _ENOUGH_DESCRIPTORS:
+        fix = f"raise the hard limit (`ulimit -Hn`), and run {patient.instance.command('restart')}"
+        yield WARN, f"the limit of {limit} open files leaves room for only a few threads", fix

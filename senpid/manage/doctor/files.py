@@ -9,6 +9,7 @@ from senpid.agent.model.key import key_file
 from senpid.instance.token import token_path
 from senpid.manage.doctor.findings import FAIL, OK, WARN, Verdict
 from senpid.manage.doctor.patient import Patient
+from senpid.manage.instances import is_attached
 from senpid.service import attachment as links
 
 _ANY_ACCESS, _WRITE_ACCESS = 0o077, 0o022
@@ -46,7 +47,13 @@ def attachment(patient: Patient) -> Iterator[Verdict]:
     if link := links.recorded_link(instance):
         if patient.status["status"] != "running":
             yield WARN, "codex is attached, but the instance is not running", f"run {instance.command('start')}"
-        elif not links.leads_to(link, instance):
+        elif link.is_symlink():
+            yield (
+                WARN,
+                f"{link} is a symbolic link, on which codex fails if senpid is killed",
+                f"run {instance.command('attach')}",
+            )
+        elif not is_attached(instance):
             yield WARN, f"{link} no longer leads to this instance", f"run {instance.command('attach')}"
         else:
             yield OK, f"plain codex uses this instance, through {link}", None

@@ -8,6 +8,7 @@ import psutil
 from senpid.instance.environment import backend_environment
 from senpid.instance.paths import Instance
 from senpid.instance.settings import load_settings
+from senpid.instance.tree import environment_of
 from senpid.manage import instances
 from senpid.manage.status import owner, status
 from senpid.service.installed import read_installation
@@ -29,7 +30,8 @@ class Patient:
         """What the supervisor has, or would have if it were started from here."""
         if self.status["pid"]:
             with suppress(psutil.Error):
-                return psutil.Process(self.status["pid"]).environ()
+                if environment := environment_of(psutil.Process(self.status["pid"])):
+                    return environment
         if self.manager:
             recorded = self.installation.environment if self.installation else {}
             return {"PATH": os.defpath} | self.manager.environment() | recorded
