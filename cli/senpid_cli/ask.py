@@ -10,8 +10,8 @@ from senpid.errors import SenpidError, UsageError
 from senpid.instance.paths import Instance
 from senpid.jobs import job as jobs
 from senpid.jobs import prompt, threads
-from senpid.jobs.audience import TEXT_DELTA, UNHEARD, Audience
-from senpid.jobs.connection import Connection, connect
+from senpid.jobs.audience import Audience
+from senpid.jobs.connection import TEXT_DELTA, UNHEARD, Connection, connect
 from senpid.jobs.job import Job, Opened
 from senpid.jobs.keyboard import open_keyboard
 from senpid.jobs.sandbox import MODES
@@ -19,13 +19,13 @@ from senpid.jobs.turn import OnApproval, run_turn
 from senpid.manage import worktrees
 from senpid.manage.overrides import parse_overrides
 from senpid_cli.common import (
-    EXIT_INTERRUPTED,
     check_stdout,
     command,
     config_option,
     fail,
     json_option,
     note,
+    outcome_error,
     print_json,
     say,
 )
@@ -52,10 +52,7 @@ def open_thread(connection: Connection, job: Job, thread: Json | None, repositor
 
 def check_outcome(outcome: Json, as_json: bool) -> None:
     """Exit unless the turn has completed, or has been left to run."""
-    if outcome["status"] not in ("completed", "started"):
-        error = SenpidError(outcome["message"] or f"the turn was {outcome['status']}")
-        if outcome["status"] == "interrupted":
-            error.exit_code = EXIT_INTERRUPTED
+    if error := outcome_error(outcome):
         raise fail(error, as_json, **outcome | {"message": error.message})
 
 

@@ -69,6 +69,16 @@ def fail(error: SenpidError, as_json: bool, /, **members: object) -> "click.exce
     return click.exceptions.Exit(error.exit_code)
 
 
+def outcome_error(outcome: dict[str, Any]) -> SenpidError | None:
+    """None if the turn has completed, or has been left to run."""
+    if outcome["status"] in ("completed", "started"):
+        return None
+    error = SenpidError(outcome["message"] or f"the turn was {outcome['status']}")
+    if outcome["status"] == "interrupted":
+        error.exit_code = EXIT_INTERRUPTED
+    return error
+
+
 def _names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     return [each.name for each in Instance.locate(DEFAULT_NAME).siblings() if each.name.startswith(typed)]
 

@@ -1,6 +1,8 @@
 """Printing transcripts and running turns: drawn on a terminal, and plain anywhere else."""
 
 import json
+import os
+import stat
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -8,7 +10,7 @@ from typing import Any
 from senpid.jobs.audience import Audience
 from senpid.jobs.exec_events import ExecEvents
 from senpid.jobs.transcript import Block, Detail, closing, opening, plain
-from senpid_cli.common import note, safe, write
+from senpid_cli.common import check_stdout, note, safe, write
 
 Json = dict[str, Any]
 
@@ -29,6 +31,12 @@ def print_blocks(blocks: Iterable[Block], *, err: bool = False) -> None:
         note("\n".join(map(plain, blocks)))
     else:
         write("".join(f"{plain(block)}\n" for block in blocks))
+
+
+def stdout_pipe() -> int | None:
+    """Its descriptor, if stdout is a pipe. A command that waits can then end with its reader, as in `| head -1`."""
+    check_stdout()
+    return sys.stdout.fileno() if stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode) else None
 
 
 class Narrator(Audience):

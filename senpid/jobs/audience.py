@@ -1,14 +1,8 @@
 """Whoever watches a turn, and the reading of a turn's notifications on their behalf. Nothing here does I/O."""
 
+from senpid.jobs.connection import TEXT_DELTA
 from senpid.jobs.transcript import Block, error_text, with_details
 from senpid.manage.control import Json
-
-# Notifications that no audience is told of, and that can come in floods.
-UNHEARD = (
-    *("item/commandExecution/outputDelta", "item/fileChange/outputDelta", "item/plan/delta", "turn/diff/updated"),
-    *("item/reasoning/summaryTextDelta", "item/reasoning/textDelta"),
-)
-TEXT_DELTA = "item/agentMessage/delta"
 
 
 class Audience:

@@ -4,7 +4,7 @@ import json
 import socket
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 from senpid import __version__
@@ -16,7 +16,14 @@ from senpid.protocol.errors import METHOD_NOT_FOUND, RpcError, error_from_wire
 from senpid.protocol.limits import MAX_REPLY_BYTES
 from senpid.transport.lines import GOODBYE, LineReader
 
+# Notifications that no command uses, and that can come in floods.
+UNHEARD = (
+    *("item/commandExecution/outputDelta", "item/fileChange/outputDelta", "item/plan/delta", "turn/diff/updated"),
+    *("item/reasoning/summaryTextDelta", "item/reasoning/textDelta"),
+)
+TEXT_DELTA = "item/agentMessage/delta"
 _READ_BYTES = 256 * 1024
+_IN_FLIGHT = 32  # Codex is "overloaded" at about 120
 
 
 class RequestFailed(SenpidError):
@@ -25,6 +32,10 @@ class RequestFailed(SenpidError):
     def __init__(self, error: RpcError) -> None:
         super().__init__(error.message)
         self.rpc_error = error
+
+
+class Disconnected(SenpidError):
+    """The instance has ended the connection."""
 
 
 def result_of(reply: Json) -> Any:
@@ -63,7 +74,7 @@ class Connection:
         return self._socket.fileno()
 
     def call(self, method: str, params: object = None) -> Any:
-        """Raises RequestFailed for an error reply, and SenpidError if the connection ends first."""
+        """Raises RequestFailed for an error reply, and Disconnected if the connection ends first."""
         request_id = self.request(method, params)
         while True:
             arrived = self._next_messages()
@@ -71,6 +82,28 @@ class Connection:
             self.messages.extend(message for message in arrived if message is not reply)
             if reply is not None:
                 return result_of(reply)
+
+    def query(self, method: str, params: object = None) -> Any:
+        """`call`, for a request that changes nothing. If the backend dies under it, the next one is asked."""
+        try:
+            return self.call(method, params)
+        except RequestFailed as failure:
+            if not failure.message.endswith("before it answered"):
+                raise
+        return self.call(method, params)
+
+    def call_each(self, method: str, each_params: Sequence[Json]) -> list[Json]:
+        """The reply to each of these requests, in order. Several are in flight at once."""
+        first, replies = self._last_id + 1, dict[int, Json]()
+        while len(replies) < len(each_params):
+            for params in each_params[self._last_id + 1 - first : len(replies) + _IN_FLIGHT]:
+                self.request(method, params)
+            for message in self._next_messages():
+                if "method" not in message and (message.get("id") or 0) >= first:
+                    replies[message["id"]] = message
+                else:
+                    self.messages.append(message)
+        return [replies[request_id] for request_id in sorted(replies)]
 
     def request(self, method: str, params: object = None) -> int:
         """Send a request without waiting, and return its id. The reply will be among `messages`."""
@@ -91,7 +124,7 @@ class Connection:
             self._socket.sendall(json.dumps(message, ensure_ascii=False, default=str).encode(errors="replace") + b"\n")
 
     def read(self) -> None:
-        """Wait for some bytes, and add the messages that they complete. Raises SenpidError at the end."""
+        """Wait for some bytes, and add the messages that they complete. Raises Disconnected at the end."""
         self.messages.extend(self._next_messages())
 
     def _next_messages(self) -> list[Json]:
@@ -100,7 +133,8 @@ class Connection:
             with suppress(ConnectionError):
                 data = self._socket.recv(_READ_BYTES)
         if not data:
-            raise closed_by(self.instance, self._goodbye)
+            closed = closed_by(self.instance, self._goodbye)
+            raise Disconnected(closed.message, closed.hint)
         messages = [json.loads(line) for line in self._reader.feed(data) if line]
         if messages and messages[-1].get("method") == GOODBYE:
             self._goodbye = messages.pop()["params"]["reason"]
@@ -114,14 +148,23 @@ def connect(
     start: bool = False,
     mute: Sequence[str] = (),
     keep_environment: bool = False,
+    observer: bool = False,
 ) -> Connection:
     """An initialized connection. `start` starts an instance that is not running. `mute` names notifications."""
-    connection = Connection(instance, dial(instance, progress, start=start))
+    capabilities = {"experimentalApi": True, "optOutNotificationMethods": list(mute)}
+    wishes = {name: True for name, wanted in (("observer", observer), ("keepEnvironment", keep_environment)) if wanted}
     hello = {
         "clientInfo": {"name": "senpid", "version": __version__},
-        "capabilities": {"experimentalApi": True, "optOutNotificationMethods": list(mute)}
-        | ({"senpid": {"keepEnvironment": True}} if keep_environment else {}),
+        "capabilities": capabilities | ({"senpid": wishes} if wishes else {}),
     }
-    connection.is_built_in = ") senpid/" in connection.call("initialize", hello).get("userAgent", "")
+    with ExitStack() as on_failure:
+        connection = on_failure.enter_context(Connection(instance, dial(instance, progress, start=start)))
+        connection.is_built_in = ") senpid/" in connection.query("initialize", hello).get("userAgent", "")
+        on_failure.pop_all()
     connection.send({"method": "initialized"})
     return connection
+
+
+def observe(instance: Instance) -> Connection:
+    """A connection for a command that only looks: its requests do not put off the backend's sleep."""
+    return connect(instance, mute=(*UNHEARD, TEXT_DELTA), observer=True)

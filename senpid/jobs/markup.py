@@ -14,6 +14,7 @@ _STYLES: dict[Kind, str] = {
     "command": "bold",
     "action": "bold",
     "output": "dim",
+    "heading": "bold yellow",
     "warning": "yellow",
     "error": "red",
 }

@@ -40,6 +40,7 @@ _LABELS = {
     "grantRoot": "and from now on, writing under",
     "environmentId": "environment",
 }
+_SUMMARY_CHARACTERS = 100
 _YES, _NO = ("y", "yes", "true"), ("n", "no", "false")
 
 
@@ -131,6 +132,13 @@ class ServerRequest(NamedTuple):
             "mcp_call": f"The agent asks to call a tool of the MCP server {server}",
             "question": f"The MCP server {server} asks" if self.method == _ELICITATION else "The agent asks",
         }[self.kind]
+
+    @property
+    def summary(self) -> str:
+        """One short line, by which to tell it from others. It is not enough to approve it by."""
+        subject = next((block.text for block in self._body()), self.heading)
+        line = _exact(" ".join(subject[:1000].split()))
+        return line if len(line) <= _SUMMARY_CHARACTERS else f"{line[:_SUMMARY_CHARACTERS]}…"
 
     def describe(self) -> list[Block]:
         return [Block("note", f"{self.heading}:"), *(Block(kind, _exact(text)) for kind, text in self._body())]

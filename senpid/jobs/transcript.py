@@ -11,7 +11,9 @@ from typing import Literal, NamedTuple
 from senpid.instance.text import printable
 from senpid.manage.control import Json
 
-Kind = Literal["prompt", "answer", "reasoning", "command", "action", "output", "diff", "note", "warning", "error"]
+Kind = Literal[
+    "prompt", "answer", "reasoning", "command", "action", "output", "diff", "heading", "note", "warning", "error"
+]
 
 _TAIL_LINES = 10
 _TAIL_CHARACTERS = 2000
@@ -24,6 +26,7 @@ _MARGINS: dict[Kind, tuple[str, str]] = {
     "action": ("", "  "),
     "output": ("  ", "  "),
     "diff": ("  ", "  "),
+    "heading": ("", "  "),
     "note": ("", "  "),
     "warning": ("warning: ", "  "),
     "error": ("error: ", "  "),

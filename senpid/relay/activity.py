@@ -4,6 +4,8 @@ The same news can come on several connections, in no fixed order. So whatever is
 against what the thread has already reported.
 """
 
+from collections.abc import Iterator, Sequence
+
 from msgspec import Raw
 
 from senpid.protocol.envelope import Json, members
@@ -11,7 +13,7 @@ from senpid.relay import open_turns, threads
 from senpid.relay.actions import Publish
 from senpid.relay.context import Context
 from senpid.relay.fields import dig, rows, table, text
-from senpid.relay.state import Approval, Thread
+from senpid.relay.state import Approval, Client, OpenTurn, State, Thread
 
 EVENT, THREAD, ITEM = "senpid/event", "senpid/thread", "senpid/item"
 _MAX_RECENT = 500
@@ -24,25 +26,56 @@ def publish(context: Context, name: str, thread: Thread | None, **members: objec
     about = {"thread": thread.id, "cwd": thread.cwd or None, "job": thread.job is not None} if thread else {}
     event = {"event": name, "time": round(context.wall, 3), **about, **members}
     context.actions.append(Publish(event))
-    _tell_watchers(context, EVENT, event)
+    _tell_watchers(context, EVENT, event, thread)
 
 
-def _tell_watchers(context: Context, method: str, params: Json) -> None:
-    for client_id in context.state.watchers:
-        context.notify(context.state.clients[client_id], method, params)
+def _tell_watchers(context: Context, method: str, params: Json, thread: Thread | None) -> None:
+    for client_id, named in context.state.watchers.items():
+        if not (named and thread) or thread.id in named:
+            context.notify(context.state.clients[client_id], method, params)
 
 
-def overview(context: Context) -> Json:
+def overview(context: Context, thread_ids: Sequence[str] | None) -> Json:
+    """Of these threads, or else of all. The approvals are always those of all."""
+    state, views = context.state, []
+    for thread_id in dict.fromkeys([*state.recent, *state.threads] if thread_ids is None else thread_ids):
+        if (thread := state.threads.get(thread_id)) and _is_shown(thread):
+            views.append(view(context, thread))
+        elif thread_id in state.recent:
+            views.append(state.recent[thread_id])
+    approvals = [_describe(state, approval) for approval in state.approvals.values() if not approval.answered]
+    return {"threads": views, "approvals": approvals, "backend": state.backend_state}
+
+
+def watch(context: Context, client: Client, thread_ids: Sequence[str]) -> None:
+    """From now on, tell the client of these threads and their items; if there are none, of all threads."""
     state = context.state
-    known = {thread.id: view(context, thread) for thread in state.threads.values() if thread.announced or thread.ending}
-    approvals = [describe(approval) for approval in state.approvals.values() if not approval.answered]
-    return {"threads": list((state.recent | known).values()), "approvals": approvals, "backend": state.backend_state}
+    if not state.watchers:
+        for each in state.threads.values():
+            each.shown = {} if _is_shown(each) else None  # it is kept up to date only while somebody watches
+    state.watchers[client.id] = " ".join(thread_ids)
+    for thread in filter(None, map(state.threads.get, thread_ids)):
+        if turn := _running_turn(context, thread):
+            for item in map(open_turns.started_item, turn.items.values()):
+                context.notify(client, ITEM, {"thread": thread.id, "turn": turn.id, "item": item, "done": False})
 
 
-def describe(approval: Approval) -> Json:
+def _is_shown(thread: Thread) -> bool:
+    return bool(thread.announced or thread.ending) and not thread.is_title
+
+
+def _lineage(state: State, thread_id: str) -> Iterator[Thread]:
+    """A thread, and then each that it is a sub-agent of."""
+    while thread := state.threads.get(thread_id):
+        yield thread
+        thread_id = thread.parent_id
+
+
+def _describe(state: State, approval: Approval) -> Json:
     return {
         "id": approval.id,
         "thread": approval.thread_id,
+        "title": next((each.title for each in reversed([*_lineage(state, approval.thread_id)])), ""),
         "cwd": approval.cwd or None,
         "kind": approval.kind,
         "since": approval.since,
@@ -54,7 +87,11 @@ def describe(approval: Approval) -> Json:
 
 def view(context: Context, thread: Thread) -> Json:
     job, state = thread.job, context.state
-    waits_for = [each.id for each in state.approvals.values() if each.thread_id == thread.id and not each.answered]
+    waits_for = [
+        approval.id
+        for approval in state.approvals.values()
+        if not approval.answered and any(each is thread for each in _lineage(state, approval.thread_id))
+    ]
     until = job.resume_at if job else None
     goes_on = not thread.fault and (thread.starts_itself or (thread.goal_active and not thread.interrupted))
     is_held = any(request.method == "turn/start" for request in thread.waiting)
@@ -82,22 +119,27 @@ def view(context: Context, thread: Thread) -> Json:
     }
 
 
+def _running_turn(context: Context, thread: Thread) -> OpenTurn | None:
+    """As some connection has it, if any has seen an item of it begin and not end."""
+    turns = (open_turns.find(context.state.connections[each], thread.id, thread.turn_id) for each in thread.attached)
+    return next((turn for turn in turns if turn and turn.items and not turn.ended), None)
+
+
 def _step_of(context: Context, thread: Thread) -> Json | None:
-    for connection_id in thread.attached:
-        turn = open_turns.find(context.state.connections[connection_id], thread.id, thread.turn_id)
-        if turn and turn.items:
-            item = open_turns.started_item(next(reversed(turn.items.values())))
-            paths = " ".join(text(change, "path") for change in rows(item, "changes"))
-            subject = text(item, "command") or paths or text(item, "tool") or text(item, "query")
-            return {"type": text(item, "type"), "text": subject[:_MAX_TEXT]}
-    return None
+    if (turn := _running_turn(context, thread)) is None:
+        return None
+    item = open_turns.started_item(next(reversed(turn.items.values())))
+    paths = " ".join(text(change, "path") for change in rows(item, "changes"))
+    subject = text(item, "command") or paths or text(item, "tool") or text(item, "query")
+    return {"type": text(item, "type"), "text": subject[:_MAX_TEXT]}
 
 
 def show(context: Context, thread: Thread) -> None:
-    """Tell the watchers, if it looks different."""
-    if (now := view(context, thread)) != thread.shown and (thread.announced or thread.ending):
-        thread.shown = now
-        _tell_watchers(context, THREAD, now)
+    """Tell the watchers, if it looks different. While a sub-agent waits for a person, so does its parent."""
+    for each in _lineage(context.state, thread.id):
+        if (_is_shown(each) or each.shown is not None) and (now := view(context, each)) != each.shown:
+            each.shown = now
+            _tell_watchers(context, THREAD, now, each)
 
 
 def remember(context: Context, thread: Thread) -> None:
@@ -153,7 +195,7 @@ def item_progressed(context: Context, thread: Thread, method: str, item_id: str,
         return
     thread.items_shown.add(key)
     context.review(thread)
-    if followers := [client_id for client_id, thread_id in state.watchers.items() if thread_id == thread.id]:
+    if followers := [client_id for client_id, named in state.watchers.items() if thread.id in named]:
         told = members(params)
         item = {"thread": thread.id, "turn": told.get("turnId"), "item": table(told, "item")}
         for client_id in followers:

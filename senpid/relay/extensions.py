@@ -26,11 +26,17 @@ def answer(context: Context, client: Client, request: Request) -> None:
         context.actions.append(Send(client.id, envelope.reply(request.id, result)))
 
 
+def _thread_ids(params: Json) -> list[str] | None:
+    named = params.get("threadIds")
+    if named is None or (isinstance(named, list) and all(isinstance(each, str) for each in named)):
+        return named
+    raise RpcError(INVALID_REQUEST, "Invalid request: `threadIds` must be an array of strings")
+
+
 def _watch(context: Context, client: Client, params: Json) -> Json:
-    context.state.watchers[client.id] = text(params, "threadId")
-    for thread in context.state.threads.values():
-        thread.shown = activity.view(context, thread)
-    return activity.overview(context)
+    named = _thread_ids(params)
+    activity.watch(context, client, named or ())
+    return activity.overview(context, named or None)
 
 
 def _respond(context: Context, client: Client, params: Json) -> Json:
@@ -41,7 +47,7 @@ def _respond(context: Context, client: Client, params: Json) -> Json:
 
 
 _METHODS: dict[str, Callable[[Context, Client, Json], Json]] = {
-    "senpid/overview": lambda context, client, params: activity.overview(context),
+    "senpid/overview": lambda context, client, params: activity.overview(context, _thread_ids(params)),
     "senpid/watch": _watch,
     "senpid/respond": _respond,
 }

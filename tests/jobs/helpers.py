@@ -30,6 +30,10 @@ def git(folder, *words):
     return subprocess.run(["git", *identity, *words], cwd=folder, check=True, capture_output=True, text=True).stdout
 
 
+def detach(senpid, *words, **options):
+    return senpid.run("ask", "--detach", *words, **options).stdout.strip()
+
+
 def piped(senpid, text, *words):
     with senpid.spawn(*words, stdin=subprocess.PIPE) as process:
         stdout, stderr = process.communicate(text, timeout=DEADLINE)
@@ -77,6 +81,10 @@ class AtTerminal:
     @property
     def shown(self):
         return self._raw.decode(errors="replace")
+
+    @property
+    def echoes(self):
+        return bool(termios.tcgetattr(self._ours)[3] & termios.ECHO)
 
     def _read(self):
         assert select.select([self._ours], [], [], DEADLINE)[0], f"nothing came after:\n{self.shown}"

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from senpid.client import RpcError
+from tests.jobs.helpers import read_until
 from tests.support.peer import Peer
 from tests.support.plain_codex import edit_codex_config
 from tests.support.waiting import until, wait_until
@@ -87,8 +88,13 @@ async def test_a_job_waits_out_codexs_usage_limit_until_it_is_interrupted(senpid
             thread = detach(senpid, "say later")
             assert (await state_becomes(watcher, thread, "waiting"))["until"] == resets_at
             await senpid.arun("sleep")
-            await senpid.arun("interrupt", thread)
-            await watcher.event("senpid/event", event="interrupted", thread=thread)
+            with senpid.spawn("wait", thread) as waiting:
+                await asyncio.to_thread(read_until, waiting.stderr, "for the usage limit")
+                assert [each["state"] for each in senpid.json("threads")] == ["waiting"]
+                await senpid.arun("interrupt", "last")
+                await watcher.event("senpid/event", event="interrupted", thread=thread)
+                assert await asyncio.to_thread(waiting.wait) == 130
+            assert [each["state"] for each in senpid.json("threads")] == ["idle"]
 
 
 async def test_two_asks_on_one_thread_each_get_a_turn_of_their_own(daemon, model):
@@ -117,3 +123,6 @@ def test_a_bad_notify_command_costs_a_line_in_the_log(senpid, model, command, ca
         assert senpid.run("ask", "say fine").stdout == "fine\n"
     if cause:
         assert cause in wait_until(lambda: senpid.status()["notify_error"]) and cause in senpid.log()
+        found = [each for each in senpid.json("doctor", check=False)["checks"] if each["check"] == "notify"]
+        assert [each["level"] for each in found] == ["warn", "fail"][: 1 + (cause == "cannot run")]
+        assert cause in found[0]["message"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from senpid.errors import SenpidError, describe
 from senpid.instance.paths import Instance
 from senpid.instance.text import redact, secrets_in
-from senpid.manage.doctor import backend, codex, daemon, files
+from senpid.manage.doctor import backend, codex, daemon, files, notify
 from senpid.manage.doctor.findings import FAIL, OK, Finding
 from senpid.manage.doctor.patient import Patient
 
@@ -22,6 +22,7 @@ _CHECKS = {
     "lingering": daemon.lingering,
     "environment": daemon.environment,
     "attachment": files.attachment,
+    "notify": notify.command,
 }
 
 
