@@ -68,9 +68,7 @@ def test_the_keys_and_every_instance(builtin, model):
         top.wait_for("interrupted")
         top.press("Enter")
         top.wait_for("> hold for ever")
-        top.press("m")
-        top.wait_for("Start its next turn")
-        top.submit("say **six** times seven")
+        top.press("m", "say **six** times seven", "Enter")  # in one burst
         top.wait_for("six times seven")
         top.press("q")
         top.wait_for("STATE")

@@ -51,18 +51,20 @@ _THEME = Theme(
 class Threads(ThreadScreen):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "open", "open", key_display="enter"),
-        Binding("slash", "find", "find"),
+        Binding("enter", "open", "open", key_display="enter", priority=True),
+        Binding("slash", "find", "find", priority=True),
         Binding("o", "older", "older"),
-        Binding("escape", "find_all", show=False),
+        Binding("escape", "find_all", "all"),
         Binding("q", "app.quit", "quit"),
     ]
 
     def __init__(self, board: Board) -> None:
         super().__init__(board)
         self._heading, self._details, self._welcome = Panel("heading"), Panel("details"), Panel("welcome")
-        self._table = Table(lambda row: board.feeds[row.instance].memory[row.id])
-        self._search = Input(placeholder="Find by title, folder, state or instance", compact=True, disabled=True)
+        self._table = Table(lambda row: board.feeds[row.instance].memory[row.id], self._moved)
+        self._search = Input(
+            placeholder="Find by title, folder, state or instance", compact=True, disabled=True, select_on_focus=False
+        )
         self._detailed: Row | None = None
 
     def compose(self) -> ComposeResult:
@@ -85,9 +87,9 @@ class Threads(ThreadScreen):
             self._welcome.show(panels.welcome(self.board, self._search.value))
         elif self.focused is None:
             self._table.focus()
-        self.on_table_moved()
+        self._moved()
 
-    def on_table_moved(self) -> None:
+    def _moved(self) -> None:
         self.select(row := self._table.selected)
         if row and row != self._detailed:
             if not self._detailed or (row.title, row.state) != (self._detailed.title, self._detailed.state):
@@ -99,12 +101,17 @@ class Threads(ThreadScreen):
     def answered(self) -> None:
         self._table.unpin()  # so that the cursor goes to the next that waits
 
-    def on_table_opened(self) -> None:
-        self.action_open()
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in ("find_all", "older"):
+            return (action == "older") == self._search.disabled
+        return super().check_action(action, parameters) and not (action == "open" and self.focused is self._search)
 
-    def action_open(self) -> None:
+    async def on_table_opened(self) -> None:
+        await self.action_open()
+
+    async def action_open(self) -> None:
         if self.row:
-            self.app.push_screen(Transcript(self.board, self.row))
+            await self.app.push_screen(Transcript(self.board, self.row))
 
     def action_older(self, search: str | None = None) -> None:
         feeds = [feed for feed in self.board.running() if search or feed.has_older]
@@ -114,11 +121,12 @@ class Threads(ThreadScreen):
             self.notify("There are no older threads", timeout=2)
 
     def action_find(self) -> None:
-        self._search.disabled = False
-        self._search.focus()
+        self._search.disabled, self._search.can_focus = False, True
+        self.set_focus(self._search)
 
     def action_find_all(self) -> None:
         self._search.value, self._search.disabled = "", True
+        self.refresh_bindings()
 
     def on_input_changed(self) -> None:
         self.update()
@@ -126,6 +134,7 @@ class Threads(ThreadScreen):
     def on_input_submitted(self) -> None:
         if search := self._search.value.strip():
             self.action_older(search)
+            self._search.can_focus = False
             self.set_focus(self._table if self.row else None)
         else:
             self.action_find_all()

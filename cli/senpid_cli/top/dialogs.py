@@ -42,6 +42,10 @@ class Dialog(ModalScreen[Result | None]):
     def body(self) -> ComposeResult:
         raise NotImplementedError
 
+    def on_mount(self) -> None:
+        for field in self.query(Input):
+            self.set_focus(field)  # at once, for the keys that have been typed already
+
 
 class RequestDialog(Dialog[Reply]):
     """All of a request."""
@@ -114,8 +118,6 @@ class Approve(RequestDialog):
 class Answer(RequestDialog):
     """One question at a time."""
 
-    AUTO_FOCUS = "Input"
-
     def __init__(self, row: Row, approval: Json) -> None:
         super().__init__(row, approval)
         self._answers: list[str] = []
@@ -123,7 +125,7 @@ class Answer(RequestDialog):
     def body(self) -> ComposeResult:
         yield from super().body()
         yield Static("", classes="question")
-        yield Input(compact=True)
+        yield Input(compact=True, select_on_focus=False)
 
     def on_mount(self) -> None:
         self._ask()
@@ -159,8 +161,6 @@ class Interrupt(Dialog[bool]):
 
 
 class Write(Dialog[str]):
-    AUTO_FOCUS = "Input"
-
     def __init__(self, row: Row, draft: str) -> None:
         super().__init__(row)
         self._draft = draft

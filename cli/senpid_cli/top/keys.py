@@ -17,14 +17,18 @@ from senpid_cli.top.rows import Row
 
 
 class ThreadScreen(Screen[None]):
-    """Each key opens a dialog first, because rows move, and a key can land on another thread than was meant."""
+    """Each key opens a dialog first, because rows move, and a key can land on another thread than was meant.
+
+    Keys can come in a burst, as over SSH. Textual finishes a binding with `priority` before it routes the next key,
+    so what is typed straight after `m` reaches the message, and is not taken for commands.
+    """
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("a", "approve", "approve"),
-        Binding("a", "answer", "answer"),
-        Binding("d", "deny", "deny"),
-        Binding("i", "interrupt", "interrupt"),
-        Binding("m", "message", "message"),
+        Binding("a", "approve", "approve", priority=True),
+        Binding("a", "answer", "answer", priority=True),
+        Binding("d", "deny", "deny", priority=True),
+        Binding("i", "interrupt", "interrupt", priority=True),
+        Binding("m", "message", "message", priority=True),
     ]
 
     def __init__(self, board: Board) -> None:
@@ -68,7 +72,7 @@ class ThreadScreen(Screen[None]):
     def _instance_of(self, row: Row) -> Instance:
         return self.board.feeds[row.instance].instance
 
-    def _put(self, dialog: type[dialogs.RequestDialog]) -> None:
+    async def _put(self, dialog: type[dialogs.RequestDialog]) -> None:
         def reply(chosen: dialogs.Reply | None) -> None:
             if chosen:
                 self.order(partial(orders.respond, self._instance_of(row), approval, *chosen))
@@ -76,26 +80,26 @@ class ThreadScreen(Screen[None]):
 
         assert self.row and self.row.approval
         row, approval = self.row, self.row.approval
-        self.app.push_screen(dialog(row, approval), reply)
+        await self.app.push_screen(dialog(row, approval), reply)
 
-    def action_approve(self) -> None:
-        self._put(dialogs.Approve)
+    async def action_approve(self) -> None:
+        await self._put(dialogs.Approve)
 
-    def action_answer(self) -> None:
-        self._put(dialogs.Answer)
+    async def action_answer(self) -> None:
+        await self._put(dialogs.Answer)
 
-    def action_deny(self) -> None:
-        self._put(dialogs.Deny)
+    async def action_deny(self) -> None:
+        await self._put(dialogs.Deny)
 
-    def action_interrupt(self) -> None:
+    async def action_interrupt(self) -> None:
         def interrupt(is_sure: bool | None) -> None:
             if is_sure:
                 self.order(partial(orders.interrupt, self._instance_of(row), row.id))
 
         assert self.row
-        self.app.push_screen(dialogs.Interrupt(row := self.row), interrupt)
+        await self.app.push_screen(dialogs.Interrupt(row := self.row), interrupt)
 
-    def action_message(self) -> None:
+    async def action_message(self) -> None:
         def deliver(text: str) -> str:
             self._unsent[row.id] = text  # so that it need not be typed again if this fails
             done = orders.send(self._instance_of(row), row.id, text)
@@ -108,4 +112,4 @@ class ThreadScreen(Screen[None]):
 
         assert self.row
         row = self.row
-        self.app.push_screen(dialogs.Write(row, self._unsent.get(row.id, "")), send)
+        await self.app.push_screen(dialogs.Write(row, self._unsent.get(row.id, "")), send)

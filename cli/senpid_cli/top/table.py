@@ -71,23 +71,20 @@ class Table(ScrollView, can_focus=True):
     """The cursor stays with its thread as rows move. Until it is moved, it stays on the first row."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("up,k", "step(-1)", show=False),
-        Binding("down,j", "step(1)", show=False),
-        Binding("pageup", "page(-1)", show=False),
-        Binding("pagedown,space", "page(1)", show=False),
-        Binding("home,g", "step(-1000000)", show=False),
-        Binding("end,G", "step(1000000)", show=False),
+        Binding("up,k", "step(-1)", show=False, priority=True),
+        Binding("down,j", "step(1)", show=False, priority=True),
+        Binding("pageup", "page(-1)", show=False, priority=True),
+        Binding("pagedown,space", "page(1)", show=False, priority=True),
+        Binding("home,g", "step(-1000000)", show=False, priority=True),
+        Binding("end,G", "step(1000000)", show=False, priority=True),
     ]
-
-    class Moved(Message):
-        pass
 
     class Opened(Message):
         pass
 
-    def __init__(self, memory_of: Callable[[Row], int]) -> None:
+    def __init__(self, memory_of: Callable[[Row], int], on_move: Callable[[], object]) -> None:
         super().__init__()
-        self._memory_of = memory_of
+        self._memory_of, self._on_move = memory_of, on_move
         self._rows: list[Row] = []
         self._cursor = 0
         self._pinned: tuple[str, str] | None = None
@@ -132,7 +129,7 @@ class Table(ScrollView, can_focus=True):
         if self._rows:
             self._put_cursor(min(max(self._cursor + rows_down, 0), len(self._rows) - 1))
             self._pinned = self._rows[self._cursor].key
-            self.post_message(self.Moved())
+            self._on_move()
 
     def action_page(self, pages_down: int) -> None:
         self.action_step(pages_down * max(self.size.height - 1, 1))

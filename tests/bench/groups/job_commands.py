@@ -1,14 +1,24 @@
 """Job commands"""
 
+import os
+import pty
+import select
 import subprocess
 import sys
+import termios
 from functools import partial
 
+import psutil
+
 from tests.bench import jobs
-from tests.bench.client import check, now
+from tests.bench.client import PATIENCE_SECONDS, check, now
+from tests.bench.groups.threads import add_older_threads
 from tests.bench.rows import CODEX, SENPID, Row, Target, faster, grown
 from tests.bench.servers import Bare, Supervised
 from tests.support import codex, daemon
+from tests.support.model import steps
+from tests.support.peer import text_input
+from tests.support.waiting import wait_until
 
 STATUS = "`senpid status`"
 # Made with the official SDK, so that it takes as long to start as the servers that people use.
@@ -18,12 +28,12 @@ MCP_SERVER = f'[mcp_servers.t]\ncommand = "{sys.executable}"\nargs = ["-c", "{MC
 
 def measure(bench):
     yield from with_the_built_in_agent(bench)
+    yield from while_jobs_run(bench)
     yield from with_codex(bench)
 
 
-def with_the_built_in_agent(bench):
-    server = bench.server(Supervised, "builtin")
-    _, client = server.start()
+def beside_status(bench, server):
+    """Two functions: one makes a row of a job, and the other makes a job of a command."""
 
     def row(name, job, limit=1.5):
         samples = bench.sample(15, {SENPID: (job,), STATUS: (server.status,)}, lambda job: job())
@@ -32,13 +42,19 @@ def with_the_built_in_agent(bench):
     def command(*words, expect):
         return partial(server.senpid, *words, expect=expect)
 
-    def first_line(thread):
+    return row, command
+
+
+def with_the_built_in_agent(bench):
+    server = bench.server(Supervised, "builtin")
+    _, client = server.start()
+    row, command = beside_status(bench, server)
+
+    def first_line(*words, expect=b"> say hello"):
         began = now()
-        with server.spawn(daemon.SENPID, "show", thread, stdout=subprocess.PIPE) as show:
-            check(show.stdout.readline() == b"> say hello\n", "the transcript is wrong")
-            took = now() - began
-            show.stdout.read()
-        return took
+        with server.spawn(daemon.SENPID, *words, stdout=subprocess.PIPE) as process:
+            check(expect in process.stdout.readline(), "the first line is wrong")
+            return now() - began
 
     word, deltas = bench.word(), bench.size(jobs.DELTAS)
     yield row("`senpid --help`", command("--help", expect="Commands"), 1.3)
@@ -49,6 +65,9 @@ def with_the_built_in_agent(bench):
     oldest = server.used_thread(client, "oldest")
     client.call("thread/name/set", {"threadId": oldest, "name": "the oldest"})
     yield row("`show`, one turn", command("show", oldest, expect="oldest"))
+    yield row("`wait`, one turn", command("wait", oldest, expect="oldest"))
+    yield row("`approvals`, none", command("approvals", expect="Nothing waits"))
+    yield row("`events`: the first line", partial(first_line, "events", expect=b"running"))
     thread, turns, smaller = server.used_thread(client), 1, None
     for size in (bench.size(100), bench.size(100) * 10):
         for _ in range(size - turns):
@@ -57,7 +76,9 @@ def with_the_built_in_agent(bench):
         whole = row(f"`show`, {size:,} turns", command("show", thread, expect=word), None)
         yield grown(whole.name, whole.samples, smaller, 10) if smaller else whole
         smaller = whole
-    yield row(f"`show`, {turns:,} turns: the first line", partial(first_line, thread))
+    yield row(f"`show`, {turns:,} turns: the first line", partial(first_line, "show", thread))
+    yield row(f"`show -f`, {turns:,} turns: the first line", partial(first_line, "show", "-f", thread))
+    yield row(f"`wait`, {turns:,} turns", command("wait", thread, expect=word))
 
     count = bench.size(1000)
     for _ in range(count):
@@ -69,10 +90,94 @@ def with_the_built_in_agent(bench):
     yield row(f"`show END`, the oldest of {count:,} threads", command("show", oldest[-8:], expect="oldest"), None)
 
 
+def while_jobs_run(bench):
+    """The supervisor is new, so it knows the state of no stored thread."""
+    server, stored, busy = bench.server(Supervised, "builtin"), bench.size(50_000), bench.size(20)
+    template = server.used_thread(server.start()[1])
+    server.stop()
+    add_older_threads(server.site.instance.store_file, template, [bench.word(40) for _ in range(stored - 1)])
+    _, client = server.start()
+    row, command = beside_status(bench, server)
+
+    def start_job(script, **settings):
+        thread = client.call("thread/start", server.thread_params() | settings)["thread"]["id"]
+        client.call("turn/start", {"threadId": thread, "input": text_input(script), "senpid": {"job": True}})
+        client.call("thread/unsubscribe", {"threadId": thread})
+
+    def waiting(count):
+        return wait_until(lambda: len(found := client.call("senpid/overview", {})["approvals"]) == count and found)
+
+    def settle(verb):
+        took = server.senpid(verb, settled := waiting(busy)[0]["id"], expect=settled)
+        wait_until(lambda: waiting(busy)[0]["id"] != settled)
+        return took
+
+    yield row(f"`threads`, of {stored:,} that have not worked since the start", command("threads", expect=template))
+    for _ in range(busy):
+        script = steps(*(f"escalate echo {number}" for number in range(50)))
+        start_job(script, sandbox="read-only", approvalPolicy="on-request")
+    waiting(busy)
+    yield row(f"`approvals`, {busy} among {stored:,} threads", command("approvals", expect="echo 0"))
+    yield row(
+        f"`threads --state waiting`, {busy} of {stored:,}", command("threads", "--state", "waiting", expect="echo")
+    )
+    yield row("`approve`", partial(settle, "approve"))
+    yield row("`deny`", partial(settle, "deny"))
+
+    server.senpid("restart", "--now")
+    client = server.connect()
+    for _ in range(busy):
+        start_job(steps(*(f"run sleep 2; echo {number}" for number in range(100))))
+    name = f"`top`, {stored:,} threads and {busy} that each start a command every 2 s"
+    samples = bench.sample(7, {SENPID: ()}, lambda: watch_top(server, busy, 0)[0])
+    yield Row(f"{name}: the first screen", samples, Target(500))
+    samples = bench.sample(3, {SENPID: ()}, lambda: watch_top(server, busy, 0.1 if bench.smoke else 10)[1], warm_up=0)
+    yield Row(f"{name}: its share of a core", samples, Target(3), "%")
+    server.senpid("stop", "--now")
+
+
+def watch_top(server, working, seconds):
+    """At 200x50: the milliseconds until it shows the jobs, and then the percentage of a core that it uses."""
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (50, 200))
+    began, shown = now(), b""
+
+    def read_for(duration):
+        deadline = now() + duration * 1000
+        while now() < deadline:
+            if select.select([ours], [], [], 0.05)[0]:
+                os.read(ours, 65536)
+
+    words = ("env", "-u", "COLUMNS", "-u", "LINES", "TERM=xterm-256color", daemon.SENPID, "top")
+    with server.spawn(*words, stdin=theirs, stdout=theirs, stderr=theirs) as top:
+        try:
+            while not (b" %d working" % working in shown and shown.count(b"steps [") >= working):
+                check(select.select([ours], [], [], PATIENCE_SECONDS)[0], f"top showed only {shown[-500:]}")
+                shown += os.read(ours, 65536)
+            took = now() - began
+            read_for(seconds / 5)  # it lists the older threads meanwhile
+            before = sum(psutil.Process(top.pid).cpu_times()[:2])
+            read_for(seconds)
+            return took, seconds and 100 * (sum(psutil.Process(top.pid).cpu_times()[:2]) - before) / seconds
+        finally:
+            top.kill()
+            os.close(ours)
+            os.close(theirs)
+
+
 def with_codex(bench):
     """`codex exec` has a home of its own, and no server running in it."""
     ours, theirs = bench.server(Supervised, "codex"), bench.server(Bare, "codex")
-    ours.start()
+    _, client = ours.start()
+    for _ in range(count := bench.size(50)):
+        latest = ours.used_thread(client)
+    ours.senpid("restart")
+    beside, command = beside_status(bench, ours)
+    yield beside(
+        f"`threads`, of {count} that have not worked since, with Codex behind", command("threads", expect=latest)
+    )
+    yield beside("`wait`, one turn, with Codex behind", command("wait", latest, expect="hello"))
+    yield beside("`show`, one turn, with Codex behind", command("show", latest, expect="hello"))
     word, deltas = bench.word(), bench.size(jobs.DELTAS)
 
     def row(name, words, prompt, expect, target, count=9):
