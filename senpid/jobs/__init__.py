@@ -12,6 +12,15 @@
     transcript.py       items as blocks of text; markup.py draws those on a terminal
     exec_events.py      a turn as the JSON lines of `codex exec --json`
 
+These only look, through the supervisor's own methods, and load no thread:
+
+    overview.py         each thread's state
+    inbox.py            the requests that wait for a person, and answering one
+    watch.py            an overview that keeps itself up to date, and waiting for a supervisor to return
+    outcomes.py         waiting for threads to end their work
+    follow.py           a transcript as it grows
+    events.py           an instance's events, across its restarts
+
 A command's time is mostly its imports. So nothing here imports asyncio, websockets or msgspec at the top,
 and only markup.py imports rich.
 """

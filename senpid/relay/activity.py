@@ -23,7 +23,7 @@ _REMEMBERED_TURNS = 8
 
 def publish(context: Context, name: str, thread: Thread | None, **members: object) -> None:
     """An event can reach a hook, so it holds no prompt, command or answer."""
-    about = {"thread": thread.id, "cwd": thread.cwd or None, "job": thread.job is not None} if thread else {}
+    about = {"thread": thread.id, "cwd": thread.cwd or None, "job": _is_job(context, thread)} if thread else {}
     event = {"event": name, "time": round(context.wall, 3), **about, **members}
     context.actions.append(Publish(event))
     _tell_watchers(context, EVENT, event, thread)
@@ -53,7 +53,7 @@ def watch(context: Context, client: Client, thread_ids: Sequence[str]) -> None:
     if not state.watchers:
         for each in state.threads.values():
             each.shown = {} if _is_shown(each) else None  # it is kept up to date only while somebody watches
-    state.watchers[client.id] = " ".join(thread_ids)
+    state.watchers[client.id], context.changed = " ".join(thread_ids), True
     for thread in filter(None, map(state.threads.get, thread_ids)):
         if turn := _running_turn(context, thread):
             for item in map(open_turns.started_item, turn.items.values()):
@@ -69,6 +69,10 @@ def _lineage(state: State, thread_id: str) -> Iterator[Thread]:
     while thread := state.threads.get(thread_id):
         yield thread
         thread_id = thread.parent_id
+
+
+def _is_job(context: Context, thread: Thread) -> bool:
+    return bool(thread.job) or any(each.job for each in _lineage(context.state, thread.parent_id))
 
 
 def _describe(state: State, approval: Approval) -> Json:
@@ -107,7 +111,7 @@ def view(context: Context, thread: Thread) -> Json:
         "title": thread.title,
         "parent": thread.parent_id or None,
         "ephemeral": thread.ephemeral,
-        "job": job is not None,
+        "job": _is_job(context, thread),
         "state": word,
         "since": thread.since,
         "turn": thread.turn_id or None,

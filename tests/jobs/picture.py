@@ -24,7 +24,7 @@ from tests.support.model import ScriptedModel, call, steps
 from tests.support.pages import ROOT
 from tests.support.waiting import until
 
-SIZE = (118, 25)
+SIZE = (126, 24)
 PROGRAM = f"#!{sys.executable}\nimport time\nheld = b'x' * {{}} * 2**20\ntime.sleep(600)\n"
 PROGRAMS = {"pytest": 96, "npm": 210, "cargo": 150}  # with the MiB that each holds
 PUSH = call(
@@ -92,7 +92,7 @@ async def draw(senpid):
             width, height = SIZE
             with open(os.devnull, "w") as nowhere:
                 console = Console(width=width, height=height, file=nowhere, force_terminal=True, record=True)
-                console.print(app.screen._compositor.render_update(full=True, simplify=True))
+                console.print(app.screen._compositor.render_update(full=True))
     # Without its web font, the picture makes no request of its own.
     return re.sub(r"@font-face \{.*?\}\s*", "", console.export_svg(title="senpid top", theme=PALETTE), flags=re.S)
 

@@ -34,6 +34,7 @@ def test_the_manuals_examples(builtin):
 
     assert run("Input from stdin") == "why\n\n<stdin>\n3 tests failed\n</stdin>\nhello\n"
     assert run("Jobs").endswith("> say it is checked\nit is checked\n")
+    assert run("Waiting for the end") == "one\ntwo\n"
     assert json.loads(*EXAMPLES["Output for programs"]).keys() == builtin.json("ask", "say hello").keys()
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.jobs.helpers import ASKING, MCP_SERVER, AtTerminal, configure_more, detach, mcp_call, piped, read_until
 from tests.support.model import call, steps
+from tests.support.pages import examples
 from tests.support.waiting import wait_until
 
 QUESTIONS = ("-c", "features.default_mode_request_user_input=true")
@@ -37,6 +38,7 @@ def test_each_kind_is_shown_and_answered_from_the_inbox(senpid, model, kind):
         assert "echo x >> ran\\u200b" in senpid.run("approve", "--for-session", first.upper()).stdout
 
         change = next_request(events)
+        assert list(change) == list(json.loads(*examples("jobs.md")["Events"]))
         [shown] = senpid.json("approvals")
         assert (shown["id"], shown["thread"], shown["kind"]) == (change["id"], thread, "file_change")
         assert f"add: {senpid.project}/a.txt\n  +no" in shown["text"]

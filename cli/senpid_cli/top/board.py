@@ -17,7 +17,7 @@ from typing import Self
 from senpid.errors import SenpidError
 from senpid.instance.paths import Instance
 from senpid.jobs import overview
-from senpid.jobs.connection import observe
+from senpid.jobs.connection import Disconnected, observe
 from senpid.jobs.watch import EVENT, REMOVED, STOPPED, THREAD, Watch, pause, supervisors
 from senpid.manage.control import Json
 from senpid.manage.status import status
@@ -97,7 +97,7 @@ class Feed:
 
     def _watch(self, reader: int) -> None:
         for connection in supervisors(self.instance, self._absent, reader):
-            with connection, suppress(SenpidError):
+            with connection, suppress(Disconnected):
                 self._follow(Watch(connection), reader)
             self._pid, self.approvals = None, {}
             self._stored = self._stored | {key: row for key, row in self._live.items() if not row.is_busy}
@@ -123,8 +123,10 @@ class Feed:
             elif method in REMOVED:
                 self._live.pop(params["threadId"], None)
                 self._stored.pop(params["threadId"], None)
-            elif method == "thread/name/updated" and (row := self._stored.get(params["threadId"])):
-                self._stored[row.id] = row._replace(title=rows.one_line(params.get("threadName") or row.title))
+            elif method == "thread/name/updated" and params.get("threadName"):
+                for known in (self._live, self._stored):
+                    if row := known.get(params["threadId"]):
+                        known[row.id] = row._replace(title=rows.one_line(params["threadName"]))
             else:
                 continue
             self._changed()

@@ -8,6 +8,7 @@ from textual.widget import Widget
 
 from senpid.jobs import inbox
 from senpid.jobs.markup import renderable
+from senpid.jobs.transcript import Block
 from senpid.jobs.watch import SLEEPING, STOPPED
 from senpid_cli.top import rows
 from senpid_cli.top.board import CONNECTING, Board, Feed
@@ -17,7 +18,7 @@ from senpid_cli.top.table import MARKS
 _FAINT = "bright_black"
 _BACKEND_COLOURS = {"running": "green", SLEEPING: "blue", "failed": "red", "unresponsive": "red", STOPPED: "red"}
 _MAX_INSTANCES = 4  # with a line each
-_PREVIEW_CHARACTERS = 4000
+_PREVIEW_BLOCKS, _PREVIEW_CHARACTERS = 20, 2000
 
 
 class Panel(Widget):
@@ -67,11 +68,16 @@ def details(row: Row, names_instance: bool) -> Text:
     """The request that it waits for, as far as that fits, or else what the table cuts off."""
     if row.approval:
         blocks = inbox.request_of(row.approval).describe()
-        drawn = (renderable(block._replace(text=block.text[:_PREVIEW_CHARACTERS])) for block in blocks)
+        drawn = (renderable(_shortened(block, row.cwd)) for block in blocks[:_PREVIEW_BLOCKS])
         return Text("\n").join(each for each in drawn if isinstance(each, Text))
     place = f" in {row.instance}" if names_instance else ""
     facts = {"thread": rows.one_line(row.id) + place, "step": row.step, "folder": rows.from_home(row.cwd)}
     return Text("\n").join(Text.assemble((f"{name:<8}", _FAINT), fact) for name, fact in facts.items() if fact)
+
+
+def _shortened(block: Block, cwd: str) -> Block:
+    text = block.text[:_PREVIEW_CHARACTERS]
+    return Block(block.kind, text.replace(cwd, rows.from_home(cwd)) if block.kind == "action" else text)
 
 
 def welcome(board: Board, search: str) -> Text:

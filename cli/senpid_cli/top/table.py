@@ -145,7 +145,7 @@ class Table(ScrollView, can_focus=True):
         number, gap = self.scroll_offset.y + y - 1, " " * _gap(self.scrollable_content_region.width)
         if y == 0:
             names = (_fit(_HEADINGS.get((each.name, each.width), each.name), each) for each in self._columns)
-            return ((f" {gap.join(names)}", f"bold {_FAINT}"),)
+            return ((" ", "none"), *((name + gap, f"bold {_FAINT}") for name in names))
         if number >= len(self._rows):
             return ()
         cells = self._cells(self._rows[number])
