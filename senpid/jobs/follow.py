@@ -41,10 +41,9 @@ def follow(
         with connection, suppress(Disconnected):
             watch, is_stopped, is_behind = Watch(connection, [thread_id]), False, True
             while True:
-                try:
+                with suppress(Disconnected):  # what came before the end is still to be heard
                     is_behind = is_behind and not transcript.catch_up(watch)
-                finally:
-                    transcript.tell_standing(watch)
+                transcript.tell_standing(watch)
                 ended = watch.ending_of(thread_id).get("turn")
                 method, params = watch.hear(reader)
                 if method == ITEM:

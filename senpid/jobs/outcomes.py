@@ -64,6 +64,8 @@ class Outcomes:
         is_busy = watch.is_busy(thread_id)
         try:
             turn = next(threads.turns_of(watch.connection, thread_id, backwards=True), None)
+        except Disconnected:
+            return  # what came before the end is still to be heard
         except RequestFailed:
             # A crash fails a request in flight, and an ephemeral thread has no history.
             if not (is_busy or self._conclude_unaided(watch, [thread_id])):

@@ -8,12 +8,13 @@ connecting: under socket activation, a connection would start one.
 import select
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 from senpid.errors import SenpidError
 from senpid.instance.lock import is_locked
 from senpid.instance.paths import Instance
 from senpid.jobs import overview
-from senpid.jobs.connection import Connection, observe
+from senpid.jobs.connection import Connection, Disconnected, observe
 from senpid.manage import control
 from senpid.manage.control import Json, Unreachable
 from senpid.manage.status import PATIENCE_SECONDS, owner, status
@@ -48,7 +49,8 @@ class Watch(overview.Overview):
     def _apply(self, method: str, params: Json) -> None:
         if method == THREAD:
             if params["approvals"] != self.threads.get(params["id"], {}).get("approvals", []):
-                self.approvals = overview.read(self.connection, ()).approvals
+                with suppress(Disconnected):  # what came before the end is still to be heard
+                    self.approvals = overview.read(self.connection, ()).approvals
             self.threads[params["id"]] = params
         elif method == EVENT and params["event"] == "backend":
             self.backend = params["state"]

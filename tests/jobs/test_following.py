@@ -34,8 +34,9 @@ def test_wait_gives_what_ask_would_and_outlasts_a_crash_and_a_stop(daemon, model
         with daemon.spawn("stop") as stopping:
             read_until(stopping.stderr, "waiting for 1 running turn")
             model.release("it")
+        assert waiting.wait() == 130, waiting.stderr.read()
         outcomes = [(each["thread"], each["status"], each["text"]) for each in json.load(waiting.stdout)]
-        assert (waiting.wait(), outcomes) == (130, [(slow, "completed", "held released"), (stuck, "interrupted", "")])
+        assert outcomes == [(slow, "completed", "held released"), (stuck, "interrupted", "")]
     daemon.start()  # a new supervisor has only the store
     assert states(daemon, "--state", "failed") == {bad: "failed"}
     assert daemon.run("wait", slow).stdout == "held released\n"
