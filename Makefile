@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench real-model
 
 run: .venv/run.done
 	$(BIN)/senpid start >/dev/null
@@ -19,6 +19,9 @@ lint: .venv/lint.done
 
 bench: .venv/test.done .venv/bench.done
 	$(BIN)/python -m tests.bench
+
+real-model: .venv/test.done .venv/real-model.done
+	$(BIN)/python -m tests.real_model
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

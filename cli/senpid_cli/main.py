@@ -13,6 +13,7 @@ from senpid import __version__
 
 # Each command's module, and the first line of its help. With those here, `--help` imports none of the modules.
 COMMANDS = {
+    "setup": ("setup", "Choose a model for the built-in agent."),
     "start": ("daemon", "Start the instance, and return once it answers."),
     "stop": ("daemon", "Let running turns finish, then stop."),
     "restart": ("daemon", "Stop, then start with the running flags and any given."),

@@ -8,7 +8,6 @@ from senpid.agent.history import AssistantEntry, Entry, NoteEntry, ToolCall, Too
 from senpid.agent.host import TurnFailure
 from senpid.agent.text import clip
 
-FULL_AT = 0.85  # of the context window; the rest is room for the answer
 _ATTEMPTS = 8
 
 _REQUEST = NoteEntry(
@@ -16,16 +15,6 @@ _REQUEST = NoteEntry(
     "now: what the user wants, their constraints, what was done and found, the files involved, and what is "
     "left to do. Keep exact names, paths and errors.\n</compaction>"
 )
-
-
-def unanswered_from(entries: Sequence[Entry]) -> int:
-    """Where the message that still awaits the model starts. Compaction leaves it as it is."""
-    for index in reversed(range(len(entries))):
-        if isinstance(entries[index], UserEntry):
-            return index
-        if not isinstance(entries[index], NoteEntry):
-            break
-    return len(entries)
 
 
 async def summarize(

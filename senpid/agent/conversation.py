@@ -2,35 +2,47 @@
 
 import asyncio
 import contextlib
+import hashlib
+import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from senpid.agent import compaction, prompt
+from msgspec.structs import replace
+
+from senpid.agent import compaction, non_answers, prompt
 from senpid.agent.diff import TurnDiff
 from senpid.agent.guidance import Skill
-from senpid.agent.history import AssistantEntry, Entry, ToolCall, ToolEntry, UserEntry, missing_results
+from senpid.agent.history import (
+    AssistantEntry,
+    Entry,
+    NoteEntry,
+    ToolCall,
+    ToolEntry,
+    UserEntry,
+    missing_results,
+    unanswered_from,
+)
 from senpid.agent.host import Host, TurnCancelled, TurnFailure
 from senpid.agent.items import ContextCompaction, Input
 from senpid.agent.model.api import Json, Request
-from senpid.agent.model.key import read_key
+from senpid.agent.model.exchanges import Form
 from senpid.agent.model.reply import Reply
 from senpid.agent.model.transcript import Transcript
 from senpid.agent.plan import PlanSplitter
 from senpid.agent.repetition import Repetition
 from senpid.agent.session import Session
 from senpid.agent.settings import ThreadSettings
-from senpid.agent.tools.background import BACKGROUND
 from senpid.agent.tools.base import Tool, ToolContext, run_call
-from senpid.agent.tools.files import DELETE_FILE, EDIT_FILE, READ_FILE, WRITE_FILE
+from senpid.agent.tools.built_in import BUILT_IN
 from senpid.agent.tools.goal import UPDATE_GOAL
-from senpid.agent.tools.image import VIEW_IMAGE
 from senpid.agent.tools.mcp import mcp_tools
-from senpid.agent.tools.shell import SHELL
 from senpid.agent.user_input import entries_for
 
-_BUILT_IN: tuple[Tool[Any], ...] = (SHELL, BACKGROUND, READ_FILE, EDIT_FILE, WRITE_FILE, DELETE_FILE, VIEW_IMAGE)
+if TYPE_CHECKING:
+    from senpid.agent.model.model import Model
+
 _KEPT_MESSAGE_CHARS = 8000  # of the user's own words, beside a summary
 
 
@@ -45,6 +57,7 @@ class Conversation:
         self._session = session
         self._agent = session.agent
         self._transcript = Transcript(history)
+        self._cache_key = ""
         self._answering: asyncio.Timeout | None = None
         self._waiting: list[Entry] | None = None  # context that came during a turn; None between turns
 
@@ -56,9 +69,10 @@ class Conversation:
         with self._working(host):
             skills = self._skills()
             self._append(host, self._message(host, inputs, skills) if inputs else [prompt.CONTINUE])
+            self._cache_key = self._cache_key or _cache_key(self.settings.cwd, self._transcript.entries[0])
             diff, repetition = TurnDiff(), Repetition()
             try:
-                self._agent.model_name(self.settings)
+                await self._model()
                 await self._wait_for_mcp(host)
                 while True:
                     self._take_waiting(host)
@@ -138,70 +152,119 @@ class Conversation:
         found = self._agent.guidance.skills(settings.cwd).skills if settings.skills else []
         return [skill for skill in found if not skill.is_among(settings.disabled_skills)]
 
-    async def _step(self, host: Host, request: Request) -> Sequence[ToolCall]:
-        """One answer of the model, with room made for it if need be."""
-        window = self._agent.models.context_window(self.settings.model)
-        full = window is not None and self._transcript.tokens() > window * compaction.FULL_AT
-        compacted = full and await self._make_room(host)
-        try:
-            return await self._answer(host, request)
-        except TurnFailure as failure:
-            if failure.cause == "contextWindowExceeded" and not compacted and await self._make_room(host):
-                return await self._answer(host, request)
-            if failure.cause in ("badRequest", "internalServerError"):
-                self._drop_new_images(host)
-            raise
+    async def _model(self) -> "Model":
+        choice = self.settings.model
+        if not self._agent.models.knows(choice):
+            answers = (entry for entry in reversed(self._transcript.entries) if isinstance(entry, AssistantEntry))
+            if next((entry.table for entry in answers if entry.origin), None) == choice:
+                # Or its name would be taken for a model at the default's server, which would get the whole history.
+                message = f"this thread uses [models.{choice}], which is no longer in the config"
+                raise TurnFailure("modelNotFound", message, "put it back, or choose another model")
+        return await self._agent.model(choice)
 
-    async def _answer(self, host: Host, request: Request) -> Sequence[ToolCall]:
-        reply = Reply(PlanSplitter(host) if self.settings.planning else host)
+    async def _step(self, host: Host, request: Request) -> Sequence[ToolCall]:
+        """One usable reply of the model. Returns its calls."""
+        for attempt in itertools.count():
+            model = await self._model()
+            if model.facts.calls_tools is False and request.tools:
+                self._session.warn_once(
+                    host, f"The server says that {model.name} cannot call tools. `senpid doctor` has more."
+                )
+            reply = Reply(PlanSplitter(host) if self.settings.planning else host)
+            try:
+                await self._answer_within_context(host, model, request, reply)
+            except _AnswerCut:
+                break
+            names = {tool.name for tool in request.tools}
+            problem = non_answers.examine(
+                reply, names, model.client.table, wants_json=request.output_schema is not None
+            )
+            if problem:
+                reply.calls = []
+            self._append(host, [model.entry(reply, self._agent.models.table(self.settings.model))])
+            if problem is None:
+                if reply.stop != "done":
+                    host.warning(f"The model stopped before the end of its answer: {reply.stop_reason}")
+                return reply.calls
+            if problem.advice is None or attempt == non_answers.MAX_IN_A_ROW:
+                raise problem.failure
+            self._append(host, [problem.advice])
+        return ()
+
+    async def _answer_within_context(self, host: Host, model: "Model", request: Request, reply: Reply) -> None:
+        """Room is made once: beforehand if the context is nearly full, or else when it turns out to be."""
+        compacted = model.is_nearly_full(request, self._transcript) and await self._make_room(host)
+        while True:
+            try:
+                await self._answer(host, model, request, reply)
+                return
+            except TurnFailure as failure:
+                if failure.cause in ("badRequest", "internalServerError", "modelNotFound"):
+                    self._drop_new_images(host)
+                if failure.cause != "contextWindowExceeded":
+                    raise
+                if compacted or not (compacted := await self._make_room(host)):
+                    raise model.explain_overflow(failure, request, self._transcript) from None
+
+    async def _answer(self, host: Host, model: "Model", request: Request, reply: Reply) -> None:
+        """What was shown of a reply that fails stays in the history, unless it came from a cut prompt."""
         try:
-            await self._ask(host, request, self._transcript, reply, steerable=True)
+            await self._ask(host, model, request, self._transcript, reply, steerable=True)
         except BaseException as error:
-            if reply.text:
+            overflowed = isinstance(error, TurnFailure) and error.cause == "contextWindowExceeded"
+            if reply.shown and overflowed:
+                host.warning(f"The answer above is discarded, since {error}.")
+            elif reply.shown and reply.text:
                 self._append(host, [AssistantEntry(reply.text)])
-            if isinstance(error, _AnswerCut):
-                return ()
+            reply.start_over()
             raise
-        self._append(host, [reply.entry()])
-        if reply.stopped_early:
-            host.warning(f"The model stopped before the end of its answer: {reply.stopped_early}")
-        return reply.calls
 
     async def _ask(
-        self, host: Host, request: Request, transcript: Transcript, reply: Reply, *, steerable: bool = False
+        self,
+        host: Host,
+        model: "Model",
+        request: Request,
+        transcript: Transcript,
+        reply: Reply,
+        *,
+        steerable: bool = False,
     ) -> None:
-        key = read_key(self._agent.models.config(self.settings.model), self._agent.config_file)
         scope = asyncio.timeout(None)
         try:
             async with scope:
                 self._answering = scope if steerable else None
-                client = await self._agent.model_client(self.settings)
-                await client.ask(request, transcript, key, reply, host)
+                await model.ask(request, transcript, reply, host)
         except TimeoutError:
             if not scope.expired():
                 raise
-            if reply.usage is None:  # else the answer was whole, and only its connection lingered
+            if not (reply.complete and reply.usage):  # else the answer was whole, and only its connection lingered
                 host.answer_cut()
                 raise _AnswerCut from None
         finally:
             self._answering = None
             reply.end_item()
-        if reply.usage:
-            host.tokens_used(reply.usage)
+        try:
+            model.check(request, transcript, reply)
+        finally:
+            if reply.usage:
+                host.tokens_used(reply.usage)
 
     async def _make_room(self, host: Host) -> bool:
-        end = compaction.unanswered_from(self._transcript.entries)
+        """A message that awaits its answer is left as it is."""
+        end = unanswered_from(self._transcript.entries)
         if end:
             await self._compact(host, end)
         return bool(end)
 
     async def _compact(self, host: Host, end: int) -> None:
         """Replace the entries before `end` with a summary."""
-        request = Request(model=self._agent.model_name(self.settings), instructions=prompt.BASE)
+        model, request = await self._model(), Request(instructions=prompt.BASE)
 
         async def ask(entries: list[Entry]) -> str:
-            reply = Reply(None)
-            await self._ask(host, request, Transcript(entries), reply)
+            # This request has no tools and other instructions, so servers may refuse calls and signed reasoning.
+            transcript, reply = Transcript(entries), Reply(None)
+            transcript.form = Form(without_reasoning=len(entries), calls_as_text=len(entries))
+            await self._ask(host, model, request, transcript, reply)
             return reply.text
 
         item = ContextCompaction()
@@ -209,7 +272,7 @@ class Conversation:
         try:
             if end:
                 entries = self._transcript.entries
-                keep = min(_KEPT_MESSAGE_CHARS, self._agent.tool_output_limit // 2)
+                keep = min(_KEPT_MESSAGE_CHARS, self._session.tool_output_limit // 2)
                 self._replace(host, [*await compaction.summarize(entries[:end], ask, keep), *entries[end:]])
                 host.context_compacted(self._transcript.tokens())
         finally:
@@ -218,9 +281,14 @@ class Conversation:
     def _drop_new_images(self, host: Host) -> None:
         """An image that the model refuses would otherwise fail every later turn too."""
         entries = list(self._transcript.entries)
-        at = compaction.unanswered_from(entries)
-        if at < len(entries) and isinstance(message := entries[at], UserEntry) and message.images:
-            entries[at] = UserEntry(f"{message.text}\n[an image was removed after the request failed]")
+        for at in reversed(range(len(entries))):
+            if not isinstance(message := entries[at], UserEntry | NoteEntry):
+                break
+            if message.images:
+                entries[at] = replace(
+                    message, text=f"{message.text}\n[an image was removed after the request failed]", images=()
+                )
+        if entries != self._transcript.entries:
             self._replace(host, entries)
 
     def _request(
@@ -234,16 +302,16 @@ class Conversation:
         if goal := host.active_goal():
             instructions += prompt.goal_instructions(goal)
         return Request(
-            model=self._agent.model_name(settings),
             instructions=instructions,
             tools=[tool.spec for tool in tools.values()],
             effort=settings.effort or self._agent.models.config(settings.model).effort,
             summary=settings.summary,
             output_schema=output_schema,
+            cache_key=self._cache_key,
         )
 
     def _tools(self, host: Host) -> dict[str, Tool[Any]]:
-        tools = [*_BUILT_IN, *mcp_tools(self._session.mcp_servers), *([UPDATE_GOAL] if host.active_goal() else [])]
+        tools = [*BUILT_IN, *mcp_tools(self._session.mcp_servers), *([UPDATE_GOAL] if host.active_goal() else [])]
         return {tool.spec.name: tool for tool in tools if tool.spec.name not in self.settings.disabled_tools}
 
     async def _wait_for_mcp(self, host: Host) -> None:
@@ -270,3 +338,9 @@ class Conversation:
     def _replace(self, host: Host, entries: Sequence[Entry]) -> None:
         host.history_replaced(entries)
         self._transcript = Transcript(entries)
+
+
+def _cache_key(cwd: str, first: Entry) -> str:
+    """A server sends requests with one key to one cache. This one survives a reload, and a fork shares it."""
+    opening = first.output if isinstance(first, ToolEntry) else first.text
+    return hashlib.sha256(ascii((cwd, opening[:1000])).encode()).hexdigest()[:32]

@@ -1,5 +1,6 @@
 """What people wrote for the agent: AGENTS.md files and skills."""
 
+import contextlib
 import functools
 import os
 import re
@@ -25,6 +26,7 @@ _INSTRUCTION_NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", ".claude/C
 _SKILL_FOLDERS = (".agents/skills", ".codex/skills", ".claude/skills")
 _MAX_SKILL_DEPTH = 3
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.{0,16384}?)\n---[ \t]*(\n|$)", re.S)
+_FIELD = re.compile(r"""^["']?(name|description)["']?[ \t]*:(.*(?:\n(?:[ \t].*|$))*)""", re.M)
 
 Scope = Literal["user", "repo"]
 
@@ -128,19 +130,33 @@ class Guidance:
         return Instructions(path, text)
 
     def _read_skill(self, path: str, cwd: str, version: object, scope: Scope) -> Skill | SkillError:
-        import yaml
-
         try:
             found = _FRONT_MATTER.match(self.read(path, cwd))
             if found is None:
                 return SkillError(path, "it must start with YAML front matter between two lines of ---")
-            front = msgspec.convert(yaml.load(found[1], yaml.BaseLoader), _FrontMatter)
-        except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
+            front = _front_matter(found[1])
+        except msgspec.ValidationError as error:
             return SkillError(path, f"bad front matter: {' '.join(str(error).split())}")
         except (OSError, ValueError) as error:
             return SkillError(path, why_unreadable(error))
         description = " ".join(front.description.split())[:_MAX_DESCRIPTION_CHARS]
         return Skill(" ".join(front.name.split()) or Path(path).parent.name, description, path, scope)
+
+
+def _front_matter(text: str) -> _FrontMatter:
+    """People write it as prose, with colons and brackets that YAML reads otherwise. Then each key is read by itself."""
+    import yaml
+
+    with contextlib.suppress(yaml.YAMLError, msgspec.ValidationError, RecursionError):
+        return msgspec.convert(yaml.load(text, yaml.BaseLoader), _FrontMatter)
+    fields = {}
+    for key, written in _FIELD.findall(text):
+        try:
+            value = yaml.load(f"key:{written}", yaml.BaseLoader)["key"]
+        except (yaml.YAMLError, RecursionError, TypeError):
+            value = None
+        fields[key] = value if isinstance(value, str) else written
+    return msgspec.convert(fields, _FrontMatter)
 
 
 def why_unreadable(error: OSError | ValueError) -> str:

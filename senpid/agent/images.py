@@ -13,7 +13,13 @@ _SIGNATURES = re.compile(rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8
 
 def data_url(path: Path) -> str:
     """`path` must hold no symlink. Raises OSError."""
-    data = files.load(path, MAX_IMAGE_BYTES).data
+    return as_data_url(files.load(path, MAX_IMAGE_BYTES).data)
+
+
+def as_data_url(data: bytes) -> str:
+    """Raises OSError."""
+    if len(data) > MAX_IMAGE_BYTES:
+        raise OSError(f"an image can have at most {MAX_IMAGE_BYTES >> 20} MiB")
     signature = _SIGNATURES.match(data)
     if signature is None:
         raise OSError("only PNG, JPEG, GIF and WebP images can be sent")

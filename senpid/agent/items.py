@@ -34,6 +34,7 @@ class MentionInput(_Input, frozen=True, tag="mention"):
 
 Input = TextInput | ImageInput | LocalImageInput | SkillInput | MentionInput
 
+Phase = Literal["commentary", "final_answer"]
 Status = Literal["inProgress", "completed", "failed", "declined"]
 
 
@@ -43,6 +44,7 @@ class _Item(Struct, kw_only=True, rename="camel", tag_field="type"):
 
 class AgentMessage(_Item, tag="agentMessage"):
     text: str = ""
+    phase: Phase | None = None  # few models say
 
 
 class Plan(_Item, tag="plan"):

@@ -14,15 +14,11 @@ from senpid.agent.model.catalog import Models
 from senpid.agent.model.key import key_file, read_key
 from senpid.agent.sandbox.access import Secrets
 from senpid.agent.sandbox.confinement import Sandbox
-from senpid.agent.settings import ThreadSettings
 from senpid.instance.agent_config import McpServerConfig, Permissions, secret_variables
 
 if TYPE_CHECKING:
     from senpid.agent.model.client import ModelClient
-
-MAX_TOOL_OUTPUT = 32 * 1024  # characters of one result that the model sees
-
-_EXAMPLE = '[model]\nname = "qwen3-coder"\nbase_url = "http://127.0.0.1:11434/v1"\n'
+    from senpid.agent.model.model import Model
 
 
 class Agent:
@@ -42,7 +38,6 @@ class Agent:
         hidden: Iterable[Path] = (),
     ) -> None:
         self.models = models
-        self.model = model = models.config(None)
         self.permissions = permissions
         self.config_file = config_file = config_file.absolute()
         own = (config_file.parent, config_file, *(key_file(each, config_file) for each in models.configs))
@@ -52,45 +47,49 @@ class Agent:
         self.guidance = Guidance(self.secrets)
         self.sandbox = Sandbox()
         self.mcp = McpPool(mcp_servers, Folders(config_file.parent, empty_folder))
-        # As many characters as the window has tokens fill about a quarter of it.
-        self.tool_output_limit = min(MAX_TOOL_OUTPUT, model.context_window or MAX_TOOL_OUTPUT)
-        self._clients: dict[str | None, ModelClient] = {}
+        self._clients: dict[str | None, ModelClient] = {}  # by table
+        self._in_use: dict[tuple[str | None, str | None], Model] = {}
         self._loading: asyncio.Task[None] | None = None
 
     def has_credential(self) -> bool:
         try:
-            return read_key(self.model, self.config_file) is not None
+            return read_key(self.models.config(None), self.config_file) is not None
         except TurnFailure:
             return False
 
     def warm_up(self) -> None:
         """Begin, in the background, the imports that a first turn would wait for."""
-        if self.model.base_url and self._loading is None:
+        if self._loading is None and self.models.config(None).base_url:
             self._loading = asyncio.create_task(asyncio.to_thread(_import_http))
 
-    def model_name(self, settings: ThreadSettings) -> str:
-        name = self.models.config(settings.model).name
-        if name and self.model.base_url:
-            return name
-        raise TurnFailure(
-            "other",
-            f"No model is set. Put its name and address in {self.config_file}, then run `senpid reload`:\n\n"
-            f"{_EXAMPLE}"
-            '# api = "responses"              # the default is "chat"\n'
-            '# api_key_env = "OPENAI_API_KEY" # or api_key_file; a local model needs neither',
-        )
+    async def model(self, choice: str | None) -> "Model":
+        """The model that a thread chose, with what its server says of it. Raises TurnFailure."""
+        model = self._in_use.get(self.models.identity(choice)) or await self._open(choice)
+        await model.learn()
+        # A mistyped name must not send what was meant for one server to another.
+        if self.models.has_several_servers and not (self.models.knows(choice) or model.facts.is_listed):
+            message = f"there is no model `{choice}` in the config, and the default's server does not list one"
+            raise TurnFailure(
+                "modelNotFound", message, f"choose one of {', '.join(self.models.names)}, or add it as [models.NAME]"
+            )
+        return model
 
-    async def model_client(self, settings: ThreadSettings) -> "ModelClient":
-        table = self.models.table(settings.model)
+    async def _open(self, choice: str | None) -> "Model":
+        config, identity, table = self.models.config(choice), self.models.identity(choice), self.models.table(choice)
+        if not (config.name and config.base_url):
+            hint = f"run `senpid setup`, or put name and base_url under [model] in {self.config_file}"
+            raise TurnFailure("other", "no model is set", hint)
+        self.warm_up()
+        assert self._loading
+        await asyncio.shield(self._loading)
+        from senpid.agent.model.client import ModelClient
+        from senpid.agent.model.model import Model
+
         if table not in self._clients:
-            self.warm_up()
-            assert self._loading
-            await asyncio.shield(self._loading)
-            from senpid.agent.model.client import ModelClient
-
-            if table not in self._clients:
-                self._clients[table] = ModelClient(self.models.config(settings.model))
-        return self._clients[table]
+            self._clients[table] = ModelClient(config, self.config_file, table)
+        model = self._in_use.setdefault(identity, Model(config, self._clients[table]))
+        self.models.learnt_windows[identity] = lambda: model.context_window
+        return model
 
     async def close(self) -> None:
         await self.mcp.close()
@@ -99,5 +98,5 @@ class Agent:
 
 
 def _import_http() -> None:
-    for module in ("senpid.agent.model.client", "httpcore2"):
+    for module in ("senpid.agent.model.model", "httpcore2"):
         importlib.import_module(module)

@@ -13,6 +13,8 @@ from senpid.agent.sandbox.access import Access
 from senpid.agent.settings import ThreadSettings
 from senpid.instance.agent_config import CommandRule
 
+MAX_TOOL_OUTPUT = 32 * 1024
+
 
 class Session:
     """Its owner may replace `settings`, `environment` and `trusted` between turns."""
@@ -27,6 +29,11 @@ class Session:
         self.approved: set[Hashable] = set()
         self.failed_under_rule: set[str] = set()
         self._warned: set[str] = set()
+
+    @property
+    def tool_output_limit(self) -> int:
+        """The characters of one result that the model sees. As many as its window has tokens fill a quarter of it."""
+        return min(MAX_TOOL_OUTPUT, self.agent.models.context_window(self.settings.model) or MAX_TOOL_OUTPUT)
 
     def access(self, rule: CommandRule | None = None) -> Access:
         return Access(self.settings, self.agent.secrets, self.environment, rule)

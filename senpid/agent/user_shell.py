@@ -17,7 +17,7 @@ async def run_in_thread(session: Session, host: Host, script: str, timeout: floa
     stays = False
     try:
         command = await session.commands.run(host, item, session.command_environment(), None, timeout)
-        output, stays = command.read(session.agent.tool_output_limit), command.running
+        output, stays = command.read(session.tool_output_limit), command.running
     except OSError as error:
         output = item.aggregated_output = describe(error)
         item.exit_code = 1

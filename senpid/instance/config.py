@@ -14,6 +14,17 @@ from senpid.instance.files import read_text
 
 SNAPSHOT_VARIABLE = "SENPID_CONFIG_SNAPSHOT"
 
+# What Codex and other programs call some of our keys.
+_OTHER_NAMES = {
+    "api_key": "api_key_env",
+    "env_key": "api_key_env",
+    "headers": "http_headers",
+    "max_tokens": "max_output_tokens",
+    "model": "name",
+    "model_providers": "models",
+    "wire_api": "api",
+}
+
 
 class InstanceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """An `[instances.NAME]` table, or the flags of `start`. None means that it says nothing."""
@@ -51,11 +62,12 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def load_config(path: Path) -> Config:
     """The config in that file; the defaults if there is no file."""
-    if not path.exists():
-        return Config()
+    return parse_config(read_text(path, "config file"), path) if path.exists() else Config()
+
+
+def parse_config(text: str, path: Path) -> Config:
     import tomllib
 
-    text = read_text(path, "config file")
     try:
         tables = tomllib.loads(text)
     except RecursionError:
@@ -133,6 +145,8 @@ def _in_toml_words(message: str) -> str:
 def _suggest(key: str, known: list[str]) -> str:
     import difflib
 
+    if (other := _OTHER_NAMES.get(key)) in known:
+        return f"did you mean {other!r}?"
     if key in InstanceConfig.__struct_fields__:
         return "it belongs under [instances.default]"
     if key in Permissions.__struct_fields__ and "permissions" in known:

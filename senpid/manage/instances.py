@@ -190,18 +190,20 @@ def describe_config(instance: Instance) -> Json:
     """Each setting with its source, and every path in use."""
     import msgspec
 
+    from senpid.instance.agent_config import ModelConfig
     from senpid.instance.settings import CONFIG, DEFAULT, load_settings
     from senpid.instance.token import token_path
 
     settings = load_settings(instance, running_flags(instance))
     shown = {key: {"value": value, "source": settings.sources[key]} for key, value in settings.shown().items()}
-    model = settings.config.model
-    for field in msgspec.structs.fields(model):
-        value = getattr(model, field.name)
-        shown[f"model.{field.name}"] = {
-            "value": value,
-            "source": DEFAULT if value == field.default else CONFIG,
-        }
+    named = {f"models.{name}": model for name, model in settings.config.models.items()}
+    for table, model in ({"model": settings.config.model} | named).items():
+        for key, value in msgspec.structs.asdict(model).items():
+            is_set = value != getattr(ModelConfig(), key)
+            if key in ("http_headers", "extra_body"):  # either may hold a key
+                value = dict.fromkeys(value, "(hidden)")
+            if is_set or table == "model":
+                shown[f"{table}.{key}"] = {"value": value, "source": CONFIG if is_set else DEFAULT}
     servers = list(settings.config.mcp_servers)
     shown["mcp_servers"] = {"value": servers, "source": CONFIG if servers else DEFAULT}
     paths = {

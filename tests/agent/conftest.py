@@ -1,6 +1,6 @@
 import pytest
 
-from senpid.agent.model import client
+from senpid.agent.model import model as asking
 from senpid.agent.model.catalog import Models
 from senpid.agent.runtime import Agent
 from senpid.agent.settings import ThreadSettings
@@ -38,7 +38,7 @@ def state(private_home):
 @pytest.fixture
 async def new_thread(model, api, work, config_file, state, monkeypatch):
     """Makes threads. Keywords are thread settings; `config` changes the model's config."""
-    monkeypatch.setattr(client, "FIRST_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setattr(asking, "FIRST_BACKOFF_SECONDS", 0.001)
     threads = []
 
     def make(*, config=None, models=None, mcp=None, permissions=None, agent=None, history=(), cwd=work, **settings):

@@ -152,3 +152,22 @@ async def test_a_change_made_during_the_approval_is_not_overwritten(new_thread, 
     thread.approve = edit_and_accept
     assert "changed in the meantime" in await thread.tool("write file the model's")
     assert os.listdir(work) == ["file"] and (work / "file").read_text() == "the user's"
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "expected"),
+    [
+        ("a  \r\nb\t\r\nc\r\n", "a\nb\n", "Xc\r\n"),
+        ("a\nb\nc\n", "a \nb  ", "X\nc\n"),
+        ("a \na\nb\n", "a\nb", "a \nX\n"),
+    ],
+)
+def test_an_edit_ignores_space_at_the_ends_of_lines(text, old, expected):
+    assert edits.substitute(text, old, "X", False) == expected
+
+
+def test_an_edit_that_does_not_match_names_the_nearest_line():
+    with pytest.raises(edits.EditError, match="number 2:\n    return a - b"):
+        edits.substitute("def add(a, b):\n    return a - b\n", "return a-b", "x", False)
+    with pytest.raises(edits.EditError, match="not in the file"):
+        edits.substitute("ab\n", "a ", "x", False)

@@ -107,3 +107,14 @@ async def test_other_agents_instructions_and_skills_are_used(new_thread, model, 
     plant(work / "AGENTS.md", "PREFERRED")
     await thread.turn("hi")
     assert "PREFERRED" in system(model) and "PROJECT" not in system(model)
+
+
+async def test_front_matter_that_is_prose_and_not_yaml_still_loads(thread, work):
+    fronts = {
+        "description: Tidy. Use when: asked": "Tidy. Use when: asked",
+        "description: [beta] Tidy\n  up": "[beta] Tidy up",
+        'argument-hint: [a] [b]\ndescription: "Quoted: yes"\nmetadata:\n  description: inner': "Quoted: yes",
+    }
+    for number, front in enumerate(fronts):
+        plant(work / f".agents/skills/s{number}/SKILL.md", f"---\n{front}\n---\n")
+    assert [skill.description for skill in thread.agent.guidance.skills(str(work)).skills] == list(fronts.values())

@@ -1,4 +1,4 @@
-"""Both model APIs, over real connections."""
+"""All three model APIs, over real connections."""
 
 import json
 import socket
@@ -14,7 +14,7 @@ from tests.support.waiting import until
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture(params=["chat", "responses"])
+@pytest.fixture(params=["chat", "responses", "messages"])
 def api(request):
     return request.param
 
@@ -49,7 +49,7 @@ async def test_a_delta_is_not_held_back(thread, model):
 async def test_reasoning_is_an_item_of_its_own(thread, api):
     assert await thread.turn("think hmm") == "thought"
     (item,) = thread.of(Reasoning)
-    assert (item.summary, item.content) == (([], ["hmm"]) if api == "chat" else (["hmm"], []))
+    assert (item.summary, item.content) == ((["hmm"], []) if api == "responses" else ([], ["hmm"]))
 
 
 async def test_parallel_calls_each_get_their_result(thread, model, api):
@@ -69,15 +69,43 @@ async def test_effort_model_and_schema_reach_the_request(new_thread, model, api)
             "high",
             schema,
         )
+    elif api == "messages":
+        assert body["output_config"] == {"effort": "high", "format": {"type": "json_schema", "schema": schema}}
+        assert body["thinking"]["type"] == "adaptive"
     else:
         assert (body["reasoning"], body["text"]["format"]["schema"]) == ({"effort": "high"}, schema)
+
+
+async def test_limits_headers_and_extra_fields_reach_the_request(new_thread, model, api, monkeypatch):
+    monkeypatch.setenv("TEAM", "secret-team")
+    config = {"max_output_tokens": 77, "temperature": 0.0, "extra_body": {"top_k": 5}}
+    thread = new_thread(config=config | {"http_headers": {"X-A": "b"}, "env_http_headers": {"X-Team": "TEAM"}})
+    assert "secret-team" not in str(await failure_of(thread, "fail 401 unknown secret-team"))
+    body, headers = model.requests[0], model.headers[0]
+    assert body["max_output_tokens" if api == "responses" else "max_tokens"] == 77
+    assert (body["temperature"], body["top_k"], headers["X-A"], headers["X-Team"]) == (0, 5, "b", "secret-team")
+    assert "TEAM" not in thread.session.command_environment()
+
+
+async def test_caching_is_asked_for_and_each_prompt_extends_the_last(new_thread, model, api):
+    thread = new_thread(model="anthropic/claude-x")
+    await thread.turn("run true")
+    await new_thread(agent=thread.agent, model="anthropic/claude-x", history=thread.history).turn("say reloaded")
+    await new_thread(agent=thread.agent).turn("say another")
+    first, second, third = (body.get("messages") or body["input"] for body in model.requests[:3])
+    assert first == second[: len(first)] and second == third[: len(second)]
+    if api != "messages":
+        keys = [body["prompt_cache_key"] for body in model.requests]
+        assert keys[0] == keys[1] == keys[2] != keys[3]
+    if api != "responses":
+        assert model.requests[0]["cache_control"] == {"type": "ephemeral"}
 
 
 async def test_images_are_sent_and_a_missing_one_is_reported(thread, model, work):
     (work / "a.PNG").write_bytes(b"\x89PNG")
     await thread.turn("say hi", LocalImageInput("a.PNG"), ImageInput("data:x"), LocalImageInput("gone.png"))
     sent = json.dumps(model.requests[0])
-    assert "data:image/png;base64,iVBORw==" in sent and "data:x" in sent
+    assert "image/png" in sent and "iVBORw==" in sent and "data:x" in sent
     assert thread.warnings == ["gone.png was left out: No such file or directory"]
 
 
@@ -101,7 +129,7 @@ async def test_a_call_from_a_cut_stream_runs_only_once(thread, model, work, api)
 
 
 async def test_a_stream_cut_after_text_fails_and_keeps_the_text(thread, model, api):
-    model.inject(Cut(3 if api == "chat" else 5))
+    model.inject(Cut({"chat": 3, "messages": 4, "responses": 5}[api]))
     failure = await failure_of(thread, "stream 9")
     assert (failure.cause, len(model.requests)) == ("responseStreamDisconnected", 1)
     assert thread.items[-1].text == thread.history[-1].text == "0 1 "
@@ -162,7 +190,7 @@ async def test_an_absent_server_is_named(new_thread):
 
 async def test_with_no_model_the_error_says_what_to_set(new_thread, config_file):
     message = str(await failure_of(new_thread(config={"name": None, "base_url": None}), "hi"))
-    assert all(words in message for words in (str(config_file), "[model]", "name =", "base_url ="))
+    assert all(words in message for words in ("`senpid setup`", str(config_file), "[model]", "base_url"))
 
 
 async def test_the_key_file_is_reread_however_it_was_saved(new_thread, model, config_file):

@@ -97,7 +97,9 @@ async def test_history_cut_by_a_crash_is_repaired(new_thread, model):
     thread = new_thread(history=history)
     await thread.turn("say hi")
     messages = model.requests[0]["messages"]
-    assert [message.get("tool_call_id") for message in messages[3:]] == ["a", "b", None]
+    ids = [each["id"] for each in messages[2]["tool_calls"]]
+    assert [message.get("tool_call_id") for message in messages[3:]] == [*ids, None, None]
+    assert messages[3]["content"] == "ok" and "was cut" in messages[4]["content"]
     assert messages[2]["tool_calls"][1]["function"]["arguments"] == "{}"
     assert not missing_results(history + thread.history[:1])
 
@@ -111,7 +113,8 @@ async def test_history_cut_by_a_crash_is_repaired(new_thread, model):
         (call("shell", command="a\0b"), "null byte"),
         (call("shell", command="ls", workdir="gone"), "not a folder"),
         (call("read_file", path="a\0b"), "null"),
-        (call("read_file", path="gone"), "No such file"),
+        (call("read_file", path="gone"), "Paths start at the working folder"),
+        (call("edit_file", path="/src/a", old_text="old", new_text="x"), 'again with "path": "a"'),
         (call("edit_file", path="a", old_text="new", new_text="x"), "not in the file"),
         (call("view_image", path="a"), "only PNG"),
         (call("write_file", path="/a", content=""), "Refused"),
@@ -145,7 +148,7 @@ async def test_equal_calls_in_one_reply_or_between_different_edits_are_no_repeti
 async def test_an_image_reaches_the_model_after_the_results(thread, model, work, state):
     (work / "shot").write_bytes(b"GIF89a")
     await thread.turn(together(call("view_image", path="shot"), call("view_image", path=f"{state}/token")))
-    *_, first, second, image = model.requests[-1].get("messages") or model.requests[-1]["input"]
+    *_, first, second, _, image = model.requests[-1].get("messages") or model.requests[-1]["input"]
     assert is_output(first) and "hidden" in str(second) and "data:image/gif;base64,R0lGODlh" in str(image)
     assert [item.path for item in thread.of(ImageView)] == [f"{work}/shot"]
 
@@ -183,7 +186,7 @@ async def test_compaction_replaces_the_answers_with_a_summary(thread, model):
     await thread.conversation.compact(thread)
     await thread.turn("say next")
     assert ["42000" in json.dumps(body) for body in model.requests] == [False, True, True, False]
-    assert "<summary>" in model.requests[-1]["messages"][2]["content"]
+    assert "<summary>" in model.requests[-1]["messages"][1]["content"]
 
 
 async def test_a_nearly_full_context_is_compacted_first(new_thread, model):
@@ -194,7 +197,7 @@ async def test_a_nearly_full_context_is_compacted_first(new_thread, model):
     assert not thread.of(ContextCompaction)
     assert await thread.turn("say next") == "next"
     assert len(thread.of(ContextCompaction)) == 1
-    assert model.requests[-1]["messages"][-1]["content"] == "say next"
+    assert model.requests[-1]["messages"][-1]["content"].endswith("</summary>\n\nsay next")
 
 
 async def test_an_overflow_is_compacted_even_if_the_summary_overflows_too(thread, model):

@@ -31,7 +31,7 @@ async def test_a_users_command_has_no_sandbox_and_the_model_learns_of_it(site, m
     await peer.frame(lambda frame: frame.get("params", {}).get("item", {}).get("aggregatedOutput") == "beside\n")
     (site.project / "go").touch()
     await peer.ending(turn)
-    first, _, _, result, note = model.requests[-1]["input"]
+    first, _, result, _, note = model.requests[-1]["input"]
     assert "alone" in text_of(first["content"]) and result["output"] == "up\n" and "beside" in text_of(note["content"])
 
     since = len(peer.frames)

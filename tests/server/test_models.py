@@ -1,10 +1,14 @@
 """Several models behind one server."""
 
+import gzip
+import json
 import time
+from pathlib import Path
 
 import pytest
 
-from tests.support.model import Refuse, ScriptedModel
+from tests.agent import imitations
+from tests.support.model import Refuse, ScriptedModel, together
 
 pytestmark = pytest.mark.anyio
 
@@ -55,3 +59,42 @@ async def test_a_spent_limit_says_when_it_is_lifted(peer, model):
         "usageLimitExceeded",
         pytest.approx(time.time() + 3600, abs=60),
     )
+
+
+async def test_a_thread_moves_across_all_three_apis_with_its_calls_and_reasoning(site, model):
+    apis = ("responses", "chat", "messages")
+    site.configure("".join(f'[models.{api}]\nbase_url = "{model.base_url}"\napi = "{api}"\n' for api in apis))
+    model.always_reasons, model.judge = True, imitations.strict_template
+    server = await site.start()
+    peer = await server.connect()
+    thread = await peer.start_thread()
+    for api in apis:
+        assert await peer.turn(thread, together("run true", f"run echo by-{api}"), model=api) == f"ran: by-{api}\n"
+    await server.kill()
+
+    peer = await (await site.start()).connect()
+    assert (await peer.call("thread/resume", {"threadId": thread}))["model"] == "messages"
+    for api in apis:
+        assert (await peer.turn(thread, "recall", model=api)).count("together") == 3
+        results = [text for role, text, _ in imitations.turns_of(model.requests[-1]) if role == "tool"]
+        assert results[1::2] == [f"by-{each}\n" for each in apis]
+        assert str(model.requests[-1]).count("musing") == 2  # that of its own two replies, and no other's
+
+
+async def test_a_store_from_0_1_0_opens_whole_and_its_threads_go_on(site, model):
+    """That release's own code wrote the store, and read the turns from it. Strict servers refuse two of its threads."""
+    released = Path(__file__).with_name("store-0.1.0")
+    site.store.parent.mkdir(0o700, parents=True)
+    site.store.write_bytes(gzip.decompress((released / "threads.sqlite.gz").read_bytes()))
+    site.configure(api="chat")
+    peer = await (await site.start()).connect()
+    threads = {each["name"]: each["id"] for each in (await peer.call("thread/list", {}))["data"]}
+    assert {name: await peer.history(thread) for name, thread in threads.items()} == json.loads(
+        (released / "turns.json").read_text()
+    )
+
+    model.judge = lambda body: imitations.mistral(body) or imitations.deepseek(body) or imitations.gemini(body)
+    remembered = {"with calls": "run echo two", "refused": "sleep 600", "compacted": "say early | think sealed"}
+    for name, words in remembered.items():
+        await peer.call("thread/resume", {"threadId": threads[name]})
+        assert words in await peer.turn(threads[name], "recall")

@@ -1,4 +1,8 @@
-"""A small MCP server that starts at once: on stdio when run as a program, or over HTTP with `serve_http`."""
+"""A small MCP server that starts at once: on stdio when run as a program, or over HTTP with `serve_http`.
+
+Its flags: `--mute` never answers, `--odd` lists tools that break the protocol's rules, and `--strict` exits or
+`--deaf` says nothing when it is asked `server/discover`.
+"""
 
 import contextlib
 import json
@@ -21,7 +25,17 @@ TOOLS = [
 ]  # only `touch` says that it writes
 
 
+ODD_TOOLS = [
+    {"name": "bare"},
+    {"name": "typed", "inputSchema": {"type": "object"}, "outputSchema": {"type": "object", "required": ["n"]}},
+    {"name": "askew", "description": 7, "inputSchema": {"anyOf": [{"properties": {"a": True}}]}, "annotations": []},
+    {"description": "nameless"},
+]
+
+
 def call_tool(name, arguments):
+    if "result" in arguments:
+        return arguments["result"]
     if name == "exit":
         os._exit(1)
     if name == "grow":
@@ -49,6 +63,11 @@ def answer(message):
         case "tools/list":
             tools = [{"name": name, "inputSchema": {"type": "object"}} for name in TOOLS]
             result = {"tools": [tool | {"annotations": {"readOnlyHint": tool["name"] != "touch"}} for tool in tools]}
+            result["tools"] += ODD_TOOLS if "--odd" in sys.argv else []
+        case "server/discover" if "--strict" in sys.argv:
+            sys.exit("expected initialize")
+        case "server/discover" if "--deaf" in sys.argv:
+            return None
         case "tools/call":
             result = call_tool(params["name"], params.get("arguments") or {})
         case _:

@@ -60,8 +60,18 @@ ERROR_TYPES = {
     529: "overloaded_error",
 }
 COMPACTION_MARKS = ("<compaction>", "CONTEXT CHECKPOINT COMPACTION")
-NOTES = ("compaction", "continue", "instructions", "interrupted", "skill", "summary", "user_command")
-NEXT_MESSAGE = re.compile(rf"\n\n(?=(?:{'|'.join(VERBS)})(?: |$)|<(?:{'|'.join(NOTES)})>)")
+NOTES = (
+    "compaction",
+    "continue",
+    "earlier_call",
+    "instructions",
+    "interrupted",
+    "retry",
+    "skill",
+    "summary",
+    "user_command",
+)
+NEXT_MESSAGE = re.compile(rf"\n\n(?=(?:{'|'.join(VERBS)})(?: |$)|<(?:{'|'.join(NOTES)})>|Your previous turn)")
 TAG = "0" * 32  # stands for a reply's unique id, so that encoded streams can be reused
 
 
@@ -73,6 +83,7 @@ class Refuse:
     message: str = "scripted failure"
     code: str | None = None
     headers: dict = field(default_factory=dict)
+    body: object = None  # in place of the usual one
 
 
 @dataclass(frozen=True)
@@ -365,8 +376,15 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def do_GET(self):
+        if self.server.model.pages is not None:
+            return self.send_page(None)
         model = {"id": "mock-model", "object": "model", "created": 1, "owned_by": "script"}
-        self.send_json(200, {"object": "list", "models": [], "data": [model]})
+        return self.send_json(200, {"object": "list", "models": [], "data": [model]})
+
+    def send_page(self, body):
+        page = self.server.model.pages.get(self.route)
+        page = page(body) if callable(page) else page
+        self.send_json(404 if page is None else 200, page)
 
     def do_POST(self):
         model = self.server.model
@@ -376,11 +394,15 @@ class Handler(BaseHTTPRequestHandler):
         body = msgspec.json.decode(raw)
         if self.route.endswith("/count_tokens"):
             return self.send_json(200, {"input_tokens": model.input_tokens})
+        if model.pages and self.route in model.pages and not body.get("stream"):
+            return self.send_page(body)
         if model.record:
             model.headers.append(self.headers)
             model.requests.append(body)
-        fault = model.faults.popleft() if model.faults else None
+        fault = model.faults.popleft() if model.faults else model.judge(body)
         match fault if isinstance(fault, Refuse | Verbatim) else plan(body):
+            case Refuse(status, headers=headers, body=payload) if payload is not None:
+                self.send_json(status, payload, headers)
             case Refuse(status, message, code, headers):
                 kind = ERROR_TYPES.get(status, "api_error") if self.route.endswith("/messages") else "server_error"
                 error = {"message": message, "type": kind, "code": code}
@@ -470,6 +492,8 @@ class ScriptedModel:
         self.connections = []
         self.input_tokens = 10  # what every reply reports
         self.always_reasons = False  # before calls too
+        self.judge = lambda body: None  # may return a fault for any request
+        self.pages = None  # by path, JSON or a function of the request's; None lists one model at every path
         self.faults = collections.deque()
         self._released = set()
         self._closed = False

@@ -53,7 +53,7 @@ def _placement(config: McpServerConfig, cwd: str, inherited: Mapping[str, str], 
     if config.url:
         return Placement()
     environment = _only(_INHERITED, inherited) | config.env
-    environment |= _only(config.env_vars, os.environ) | _only(config.env_vars, passed)
+    environment |= _only(config.passed_variables, os.environ) | _only(config.passed_variables, passed)
     return Placement(cwd, frozenset((environment | _only((TREE_VARIABLE,), os.environ)).items()))
 
 

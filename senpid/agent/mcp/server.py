@@ -50,10 +50,7 @@ class McpServer:
     @property
     def tools(self) -> dict[str, Json]:
         listed = self._connection.tools if self._connection else {}
-        wanted = listed if self.config.enabled_tools is None else self.config.enabled_tools
-        return {
-            name: tool for name, tool in listed.items() if name in wanted and name not in self.config.disabled_tools
-        }
+        return {name: tool for name, tool in listed.items() if self.config.offers(name)}
 
     def status(self) -> McpStatus:
         auth: Literal["unsupported", "bearerToken"] = (

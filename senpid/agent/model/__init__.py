@@ -1,1 +1,4 @@
-"""Streaming clients for the Responses and Chat Completions APIs."""
+"""Asking a model, by the Chat Completions, Responses or Messages API.
+
+`Model` in `model.py` is the way in. Each API has a module that holds only its wire format. All else is shared.
+"""

@@ -1,4 +1,4 @@
-"""What the two model APIs have in common."""
+"""What each model API must provide, and what it is given."""
 
 import os
 from collections.abc import Sequence
@@ -6,10 +6,12 @@ from typing import Any, Protocol
 
 import msgspec
 
-from senpid.agent.history import Entry, ToolCall
+from senpid.agent.history import AssistantEntry, ToolCall, ToolEntry, UserEntry
 from senpid.agent.model.reply import Reply
 
 Json = dict[str, Any]
+
+EPHEMERAL = {"type": "ephemeral"}
 
 
 class ToolSpec(msgspec.Struct, frozen=True):
@@ -19,54 +21,78 @@ class ToolSpec(msgspec.Struct, frozen=True):
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
-    """All that goes to the model, less the history."""
+    """All that goes to the model, less the history. `Model` fills in the second group."""
 
-    model: str
     instructions: str
     tools: Sequence[ToolSpec] = ()
     effort: str | None = None
     summary: str | None = None
     output_schema: Json | None = None
+    cache_key: str | None = None  # None for a request whose prompt will not come again
+
+    model: str = ""
+    max_output_tokens: int | None = None
+    temperature: float | None = None
+    adjustments: frozenset[str] = frozenset()
 
 
 class Reader(Protocol):
-    """Turns one stream's events into a reply."""
-
-    @property
-    def complete(self) -> bool:
-        """The reply is whole, though figures may still follow."""
+    """Turns one response into a reply, and sets `Reply.complete` once that is whole."""
 
     @property
     def ended(self) -> bool:
-        """No further event will come."""
+        """No further event will come. Figures may follow a complete reply."""
 
     def read(self, events: list[bytes]) -> None: ...
 
+    def read_whole(self, body: bytes) -> None:
+        """For a server that answers in one piece, though it was asked to stream."""
+
 
 class Api(Protocol):
+    """Entries come as `exchanges.py` arranges them, so they are in a valid order and hold nothing foreign."""
+
     path: str
 
-    def messages(self, entry: Entry, origin: str) -> list[Json]: ...
+    def headers(self, key: str | None) -> dict[str, str]: ...
 
-    def body(self, request: Request, history: bytes | bytearray) -> Json:
-        """`history` is the encoded `messages` of each entry, with a comma before each."""
+    def user(self, entry: UserEntry) -> Json: ...
 
-    def reader(self, reply: Reply, origin: str) -> Reader: ...
+    def assistant(self, entry: AssistantEntry, adjustments: frozenset[str]) -> list[Json]: ...
+
+    def results(self, results: Sequence[ToolEntry]) -> list[Json]: ...
+
+    def body(self, request: Request, history: Sequence[bytes | bytearray]) -> Json:
+        """`history` joins up to the encoded messages, with commas between them."""
+
+    def reader(self, reply: Reply) -> Reader: ...
 
 
-def tool_call(call_id: str | None, name: str, arguments: str) -> ToolCall:
-    """Some local servers leave out the id, or the arguments of a call that has none."""
-    return ToolCall(call_id or "call_" + os.urandom(12).hex(), name, arguments or "{}")
+def bearer(key: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
 
 
-def valid_arguments(call: ToolCall) -> str:
-    """Servers that render a chat template refuse a history whose arguments do not parse."""
-    try:
-        msgspec.json.decode(call.arguments, type=dict[str, msgspec.Raw])
-    except (msgspec.DecodeError, RecursionError):
-        return "{}"
-    return call.arguments
+def json_array(*pieces: bytes | bytearray) -> msgspec.Raw:
+    return msgspec.Raw(b"".join((b"[", *pieces, b"]")))
+
+
+def arguments_text(arguments: object) -> str:
+    """Some servers send the arguments as an object, and not as its text."""
+    if isinstance(arguments, str):
+        return arguments
+    return "" if arguments is None else msgspec.json.encode(arguments).decode()
+
+
+def add_call(reply: Reply, call_id: str | None, name: str | None, arguments: str) -> None:
+    """Some servers leave out the id or repeat it, or send no arguments for a call that has none."""
+    if not call_id or any(call.id == call_id for call in reply.calls):
+        call_id = os.urandom(5).hex()[:9]  # Mistral's models take nine letters or digits only
+    reply.calls.append(ToolCall(call_id, name or "", arguments.strip() or "{}"))
 
 
 def schema_format(schema: Json) -> Json:
     return {"name": "output", "schema": schema, "strict": True}
+
+
+def stated(**members: object) -> Json:
+    return {name: value for name, value in members.items() if value is not None}

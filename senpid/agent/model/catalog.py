@@ -1,6 +1,6 @@
 """The config's models, and which of them a thread's choice stands for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
@@ -22,6 +22,7 @@ class Models:
         }
         self._tables |= {table: table for table in named}
         self.configs = list(self._configs.values())
+        self.learnt_windows: dict[tuple[str | None, str | None], Callable[[], int | None]] = {}  # of those in use
         self.default_name = self._default or default.name
         self.names = list(dict.fromkeys(filter(None, (self.default_name, *named))))  # as clients offer them
 
@@ -36,5 +37,14 @@ class Models:
         config = self._configs[self.table(choice)]
         return config if self.knows(choice) else replace(config, name=choice)
 
+    def identity(self, choice: str | None) -> tuple[str | None, str | None]:
+        """The same for all choices that stand for one model: its table and its own name."""
+        return self.table(choice), self.config(choice).name
+
     def context_window(self, choice: str | None) -> int | None:
-        return self.config(choice).context_window
+        learnt = self.learnt_windows.get(self.identity(choice))
+        return learnt() if learnt else self.config(choice).context_window
+
+    @property
+    def has_several_servers(self) -> bool:
+        return len({config.base_url for config in self.configs if config.base_url}) > 1

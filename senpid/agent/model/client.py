@@ -1,42 +1,47 @@
-"""Requests to the configured endpoint. Importing this module loads httpx2."""
+"""HTTP requests to one configured endpoint. Importing this module loads httpx2."""
 
 import asyncio
-import email.utils
 import ipaddress
-import random
 import ssl
-import time
+from pathlib import Path
 
 import httpx2
 import msgspec
 
 from senpid import __version__
-from senpid.agent.host import Host, TurnFailure
-from senpid.agent.model.api import Api, Reader, Request
+from senpid.agent.host import TurnFailure
+from senpid.agent.model.api import Api, Json, Reader
 from senpid.agent.model.chat import ChatApi
-from senpid.agent.model.failures import Transient, refusal
+from senpid.agent.model.failures import TABLE, Transient, refusal, stream_error
+from senpid.agent.model.key import headers_from_environment, read_key
+from senpid.agent.model.messages import MessagesApi
 from senpid.agent.model.reply import Reply
 from senpid.agent.model.responses import ResponsesApi
-from senpid.agent.model.sse import EventSplitter
-from senpid.agent.model.transcript import Transcript
+from senpid.agent.model.sse import MAX_EVENT_BYTES, EventSplitter
 from senpid.instance.agent_config import ModelConfig
 
-FIRST_BACKOFF_SECONDS = 0.25
-MAX_RETRY_SECONDS = 120.0
+_APIS: dict[str, Api] = {"chat": ChatApi(), "responses": ResponsesApi(), "messages": MessagesApi()}
 _CONNECT_SECONDS = 30.0
 _LINGER_SECONDS = 0.25  # for the end of the body after the last event, which keeps the connection reusable
 _MAX_ERROR_BYTES = 64 * 1024
 _MAX_ERROR_CHARS = 1000
-_UNREACHABLE_HINT = "is the model server running, and is base_url in [model] right?"
+_MIN_SECRET_CHARS = 8  # of a header's value. A shorter one is a flag or a name.
+_UNREACHABLE_HINT = f"is the model server running, and is base_url in {TABLE} right?"
+_WRONG_API_HINT = f"check base_url and api in {TABLE}"
 
 
 class ModelClient:
-    def __init__(self, config: ModelConfig) -> None:
-        self._config = config
-        self._api: Api = ChatApi() if config.api == "chat" else ResponsesApi()
+    """It alone has the key and headers of its table, and sends them to that table's server only."""
+
+    def __init__(self, config: ModelConfig, config_file: Path, table: str | None = None) -> None:
+        self.api = _APIS[config.api]
+        self.table = TABLE if table is None else f"[models.{table}]"
+        self._config, self._config_file = config, config_file
+        self._secrets: set[str] = set()
         try:
             base = httpx2.URL(config.base_url or "")
-            self._url = base.copy_with(path=base.path.rstrip("/") + self._api.path)
+            self.host, self.base_path = base.host, base.path.rstrip("/")
+            self._url = base.copy_with(path=self.base_path + self.api.path)
             self._http = httpx2.AsyncClient(
                 # Loading the CA store is slow, and plain HTTP has no use for it.
                 verify=httpx2.create_ssl_context()
@@ -53,127 +58,126 @@ class ModelClient:
                 },
             )
         except (httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
-            hint = "check base_url in [model], and the proxy and CA variables"
+            hint = f"check base_url in {self.table}, and the proxy and CA variables"
             raise TurnFailure("other", f"cannot set up the model's connection: {error}", hint) from None
-        self._endpoint = str(self._url.copy_with(query=None))
+        self.endpoint = str(self._url.copy_with(query=None))
 
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def model_names(self, key: str | None, seconds: float) -> list[str] | None:
-        """The models that the endpoint lists, which costs no tokens; None if it keeps no list."""
-        url = self._url.copy_with(path=self._url.path.removesuffix(self._api.path) + "/models")
-        headers = {"Accept": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+    async def fetch(self, path: str, seconds: float, body: Json | None = None) -> bytes | None:
+        """GET a path on the same server, or POST `body` to it. None if it has no such thing."""
+        url = self._url.copy_with(path=path)
+        headers = self._headers() | {"accept": "application/json"}
+        content = None if body is None else msgspec.json.encode(body)
         try:
-            async with asyncio.timeout(seconds):
-                response = await self._http.get(url, headers=headers)
+            async with (
+                asyncio.timeout(seconds),
+                self._http.stream("POST" if body else "GET", url, content=content, headers=headers) as response,
+            ):
+                data = await _body(response, MAX_EVENT_BYTES if response.is_success else _MAX_ERROR_BYTES)
         except (httpx2.RequestError, OSError) as error:
             message = f"cannot reach {url.copy_with(query=None)}: {str(error) or type(error).__name__}"
-            raise TurnFailure("httpConnectionFailed", message, _UNREACHABLE_HINT) from None
-        if not response.is_success and response.status_code not in (404, 405, 501):
-            failure = refusal(response.status_code, response.text[:_MAX_ERROR_BYTES])
-            _make_safe(failure, key)
-            raise failure
-        try:
-            return [str(model["id"]) for model in response.json()["data"]]
-        except (ValueError, LookupError, TypeError):
+            raise self._made_safe(TurnFailure("httpConnectionFailed", message, _UNREACHABLE_HINT)) from None
+        if response.status_code in (404, 405, 501):
             return None
+        if not response.is_success:
+            raise self._made_safe(refusal(response.status_code, data.decode(errors="replace"), response.headers))
+        return data
 
-    async def ask(self, request: Request, transcript: Transcript, key: str | None, reply: Reply, host: Host) -> None:
-        """Stream one answer into `reply`, trying again for as long as none of it has been shown."""
-        origin = f"{self._endpoint} {request.model}"
-        body = msgspec.json.encode(self._api.body(request, transcript.encoded(self._api, origin)))
-        retries = self._config.max_retries
-        for attempt in range(1, retries + 2):
-            try:
-                await self._stream(body, key, self._api.reader(reply, origin), reply)
-                return
-            except TurnFailure as failure:
-                reply.end_item()
-                _make_safe(failure, key)
-                if not isinstance(failure, Transient) or reply.shown or attempt > retries:
-                    raise failure from None
-                if (failure.retry_after or 0) > MAX_RETRY_SECONDS:
-                    failure.hint = f"it asks to wait {failure.retry_after:.0f} seconds"
-                    if failure.cause == "rateLimitExceeded":
-                        failure.cause, failure.resets_at = (
-                            "usageLimitExceeded",
-                            int(time.time() + (failure.retry_after or 0)),
-                        )
-                    raise failure from None
-                host.retrying(failure, attempt, retries)
-                reply.forget()
-                backoff = min(FIRST_BACKOFF_SECONDS * 2 ** (attempt - 1), 30) * random.uniform(0.8, 1.2)
-                await asyncio.sleep(backoff if failure.retry_after is None else failure.retry_after)
+    async def stream(self, body: bytes, reply: Reply) -> None:
+        """Send one request, and read its whole answer into `reply`. Raises TurnFailure."""
+        try:
+            await self._stream(body, self.api.reader(reply), reply)
+        except TurnFailure as failure:
+            raise self._made_safe(failure) from None
 
-    async def _stream(self, body: bytes, key: str | None, reader: Reader, reply: Reply) -> None:
-        headers = {"Authorization": f"Bearer {key}"} if key else None
+    async def _stream(self, body: bytes, reader: Reader, reply: Reply) -> None:
         answered = False
         why = "it closed the stream"
         try:
-            async with self._http.stream("POST", self._url, content=body, headers=headers) as response:
+            async with self._http.stream("POST", self._url, content=body, headers=self._headers()) as response:
                 answered = True
-                await self._check(response)
-                splitter = EventSplitter()
-                async with asyncio.timeout(None) as linger:
-                    async for chunk in response.aiter_bytes():
-                        if not reader.ended:
-                            reader.read(splitter.feed(chunk))
-                            reply.flush()
-                            if reader.ended:
-                                linger.reschedule(asyncio.get_running_loop().time() + _LINGER_SECONDS)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            message = f"{self._endpoint} sent an event that cannot be read: {error}"
-            raise TurnFailure("other", message, "check api in [model]") from None
+                kind = response.headers.get("content-type", "").lower()
+                if not response.is_success:
+                    text = (await _body(response, _MAX_ERROR_BYTES)).decode(errors="replace")
+                    raise refusal(response.status_code, text, response.headers)
+                if kind.startswith(("application/json", "text/html")):
+                    self._read_whole(await _body(response, MAX_EVENT_BYTES), kind, reader, reply)
+                else:
+                    await _read_events(response, reader, reply)
+        except (ValueError, RecursionError) as error:
+            message = f"{self.endpoint} sent an event that cannot be read: {error}"
+            raise TurnFailure("other", message, _WRONG_API_HINT) from None
         except httpx2.ReadTimeout:
-            if not reader.complete:
-                message = f"{self._endpoint} sent nothing for {self._config.idle_timeout_sec:g} seconds"
-                raise TurnFailure(
-                    "responseStreamDisconnected",
-                    message,
-                    "a slow model needs a higher idle_timeout_sec in [model]",
-                ) from None
+            if not reply.complete:
+                message = f"{self.endpoint} sent nothing for {self._config.idle_timeout_sec:g} seconds"
+                hint = f"a slow model needs a higher idle_timeout_sec in {TABLE}"
+                raise TurnFailure("responseStreamDisconnected", message, hint) from None
         except (httpx2.RequestError, OSError) as error:  # the end of the linger is an OSError too
             why = str(error) or type(error).__name__
-        if reader.complete:
+        if reply.complete:
             return
         if answered:
-            raise Transient("responseStreamDisconnected", f"the reply from {self._endpoint} was cut short: {why}")
-        raise Transient("httpConnectionFailed", f"cannot reach {self._endpoint}: {why}", _UNREACHABLE_HINT)
+            raise Transient("responseStreamDisconnected", f"the reply from {self.endpoint} was cut short: {why}")
+        raise Transient("httpConnectionFailed", f"cannot reach {self.endpoint}: {why}", _UNREACHABLE_HINT)
 
-    async def _check(self, response: httpx2.Response) -> None:
-        kind = response.headers.get("content-type", "no content type")
-        if response.is_success and "text/event-stream" in kind.lower():
-            return
-        body = b""
+    def _read_whole(self, body: bytes, kind: str, reader: Reader, reply: Reply) -> None:
+        if body.startswith((b"data:", b"event:")):
+            reader.read(EventSplitter().feed(body + b"\n\n"))
+        elif body.lstrip().startswith(b"{"):
+            if error := msgspec.json.decode(body).get("error"):
+                raise stream_error(error)
+            reader.read_whole(body)
+        if not reply.complete:
+            text = " ".join(body[:_MAX_ERROR_BYTES].decode(errors="replace").split())
+            raise TurnFailure(
+                "other", f"{self.endpoint} answered with {kind}, not an event stream: {text}", _WRONG_API_HINT
+            )
+
+    def _headers(self) -> dict[str, str]:
+        config = self._config
+        key = read_key(config, self._config_file)
+        own = config.http_headers | headers_from_environment(config.env_http_headers)
+        self._secrets.update(
+            filter(
+                None,
+                (key, *(word for value in own.values() for word in value.split() if len(word) >= _MIN_SECRET_CHARS)),
+            )
+        )
+        return {name.lower(): value for name, value in (self.api.headers(key) | own).items()}
+
+    def _made_safe(self, failure: TurnFailure) -> TurnFailure:
+        """A server may quote the key, and may say far too much."""
+        message = failure.message
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            message = message.replace(secret, "[key]")
+        failure.message = "".join(filter(str.isprintable, message[:_MAX_ERROR_CHARS]))
+        failure.args = (failure.message,)
+        failure.hint = failure.hint and failure.hint.replace(TABLE, self.table)
+        return failure
+
+
+async def _read_events(response: httpx2.Response, reader: Reader, reply: Reply) -> None:
+    splitter = EventSplitter()
+    async with asyncio.timeout(None) as linger:
         async for chunk in response.aiter_bytes():
-            body += chunk
-            if len(body) > _MAX_ERROR_BYTES:
-                break
-        text = body.decode(errors="replace")
-        if response.is_success:
-            message = f"{self._endpoint} answered with {kind}, not an event stream: {' '.join(text.split())}"
-            raise TurnFailure("other", message, "check base_url and api in [model]")
-        failure = refusal(response.status_code, text)
-        if isinstance(failure, Transient):
-            failure.retry_after = _seconds_until(response.headers.get("retry-after", ""))
-        raise failure
+            if not reader.ended:
+                reader.read(splitter.feed(chunk))
+                reply.flush()
+                if reader.ended:
+                    linger.reschedule(asyncio.get_running_loop().time() + _LINGER_SECONDS)
+    if not reader.ended:  # some servers leave out the blank line after their last event
+        reader.read([data for data in splitter.feed(b"\n\n") if data.endswith((b"}", b"[DONE]"))])
 
 
-def _make_safe(failure: TurnFailure, key: str | None) -> None:
-    """A server may quote the key, and may say far too much."""
-    message = failure.message.replace(key, "[key]") if key else failure.message
-    failure.message = "".join(filter(str.isprintable, message[:_MAX_ERROR_CHARS]))
-    failure.args = (failure.message,)
-
-
-def _seconds_until(retry_after: str) -> float | None:
-    if retry_after.replace(".", "", 1).isdecimal():
-        return float(retry_after)
-    try:
-        return max(0, email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return None
+async def _body(response: httpx2.Response, limit: int) -> bytes:
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > limit:
+            break
+    return bytes(body)
 
 
 def _is_loopback(host: str) -> bool:

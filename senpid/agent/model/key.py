@@ -1,6 +1,7 @@
-"""The model's key, read afresh each time so that it can be rotated."""
+"""The model's key and secret headers, read afresh each time so that they can be rotated."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from senpid.agent.host import TurnFailure
@@ -30,3 +31,12 @@ def read_key(config: ModelConfig, config_file: Path) -> str | None:
     if not (key.isascii() and key.isprintable()) or " " in key:
         raise TurnFailure("unauthorized", f"{source} is not one word of ASCII, so it is not a key", hint)
     return key
+
+
+def headers_from_environment(variables: Mapping[str, str]) -> dict[str, str]:
+    """As in Codex, a header whose variable is empty is left out."""
+    headers = {header: value for header, name in variables.items() if (value := os.environ.get(name, "").strip())}
+    for header, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            raise TurnFailure("unauthorized", f"${variables[header]} is not one line of ASCII, so it is not a header")
+    return headers

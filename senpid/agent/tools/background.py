@@ -41,7 +41,7 @@ async def _run(context: ToolContext, arguments: _Arguments) -> str:
     if not command.running:
         del commands.background[name]
         state = "stopped" if command.item.exit_code is None else f"exit code {command.item.exit_code}"
-    return f"{command.read(context.agent.tool_output_limit)}\n[{state}]".lstrip("\n")
+    return f"{command.read(context.session.tool_output_limit)}\n[{state}]".lstrip("\n")
 
 
 async def _type(context: ToolContext, command: Command, text: str) -> None:
@@ -73,7 +73,7 @@ BACKGROUND = Tool(
         {
             "id": parameter("integer", "Default: the latest"),
             "input": parameter("string", "End a line with \\n"),
-            "stop": parameter("boolean"),
+            "stop": parameter("boolean", "End the command"),
             "wait_ms": parameter("integer", "How long to wait for it first"),
         },
     ),

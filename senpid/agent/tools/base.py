@@ -1,9 +1,11 @@
 """What a tool is, and what it gets to work with."""
 
 import contextlib
+import difflib
+import os
 import shlex
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -11,7 +13,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from senpid.agent.diff import TurnDiff
-from senpid.agent.history import Entry, ToolCall
+from senpid.agent.history import Entry, NoteEntry, ToolCall
 from senpid.agent.host import Host, TurnCancelled
 from senpid.agent.items import CommandExecution, FileChange, McpError, McpToolCall, UnknownAction
 from senpid.agent.model.api import Json, ToolSpec
@@ -25,6 +27,7 @@ from senpid.instance.agent_config import CommandRule
 Arguments = TypeVar("Arguments")
 
 _SHOWN_ARGUMENT_CHARS = 200
+_MAX_COMPARED_NAMES = 2000
 
 
 class ToolError(Exception):
@@ -59,6 +62,29 @@ class ToolContext:
         for problem in access.problems:
             self.session.warn_once(self.host, problem)
         return access
+
+    def attach_images(self, source: str, urls: Sequence[str]) -> None:
+        """Chat Completions takes no image in a tool's result, so they follow as a message."""
+        if urls:
+            self.attachments.append(NoteEntry(f"[the image {source}]", tuple(urls)))
+
+    @contextlib.contextmanager
+    def finding(self, name: str) -> Iterator[None]:
+        """For a file that must exist. Small models invent folders, and answer a question instead of acting on it."""
+        try:
+            yield
+        except (FileNotFoundError, NotADirectoryError):
+            cwd = self.settings.cwd
+            try:
+                nearest = difflib.get_close_matches(
+                    os.path.basename(name), os.listdir(cwd)[:_MAX_COMPARED_NAMES], 1, 0.8
+                )
+            except OSError:
+                nearest = []
+            advice = (
+                f'Call the tool again with "path": "{nearest[0]}".' if nearest else "List the files with the shell."
+            )
+            raise ToolError(f"{name} does not exist. Paths start at the working folder, {cwd}. {advice}") from None
 
     @contextlib.contextmanager
     def showing(self, item: CommandExecution | FileChange | McpToolCall) -> Iterator[None]:
@@ -117,7 +143,9 @@ class Tool(Generic[Arguments]):
         try:
             return msgspec.json.decode(arguments, type=self.arguments, strict=False)
         except (msgspec.DecodeError, RecursionError) as error:
-            raise ToolError(f"bad arguments for {self.spec.name}: {error}") from None
+            required = self.spec.parameters.get("required", ())
+            wanted = f"one JSON object{' with ' * bool(required)}{', '.join(required)}"
+            raise ToolError(f"bad arguments for {self.spec.name}: {error}. Call it again with {wanted}.") from None
 
 
 async def run_call(tools: dict[str, Tool[Any]], call: ToolCall, context: ToolContext) -> str:
@@ -150,5 +178,8 @@ def spec(name: str, description: str, required: Json, optional: Json | None = No
     return ToolSpec(name, description, {"type": "object", "properties": properties, "required": list(required)})
 
 
-def parameter(kind: str, description: str | None = None, **more: Any) -> Json:
-    return {"type": kind, **({"description": description} if description else {}), **more}
+def parameter(kind: str, description: str, **more: Any) -> Json:
+    return {"type": kind, "description": description, **more}
+
+
+PATH = parameter("string", "Relative to the working folder, such as main.py")

@@ -17,7 +17,7 @@ from senpid.agent.sandbox.access import Right
 from senpid.agent.sandbox.git import repository_root
 from senpid.agent.sandbox.paths import real
 from senpid.agent.text import clip
-from senpid.agent.tools.base import Tool, ToolContext, ToolError, parameter, spec
+from senpid.agent.tools.base import PATH, Tool, ToolContext, ToolError, parameter, spec
 
 _Count = Annotated[int, Meta(ge=0)]
 
@@ -54,9 +54,9 @@ async def _read(context: ToolContext, arguments: _Read) -> str:
     path = _locate(context, arguments.path)
     command = shlex.join(["read_file", arguments.path])
     item = CommandExecution(command, context.settings.cwd, [ReadAction(command, path.name, str(path))])
-    with context.showing(item):
+    with context.showing(item), context.finding(arguments.path):
         target = files.readable(path, context.access())
-        item.aggregated_output = await asyncio.to_thread(_excerpt, target, arguments, context.agent.tool_output_limit)
+        item.aggregated_output = await asyncio.to_thread(_excerpt, target, arguments, context.session.tool_output_limit)
         item.status, item.exit_code = "completed", 0
         return item.aggregated_output
 
@@ -81,10 +81,11 @@ def _excerpt(path: Path, arguments: _Read, budget: int) -> str:
 async def _edit(context: ToolContext, arguments: _Edit) -> str:
     def edited(text: str | None) -> str:
         if text is None:
-            raise ToolError(f"{arguments.path} does not exist; create it with write_file")
+            raise FileNotFoundError
         return edits.substitute(text, arguments.old_text, arguments.new_text, bool(arguments.replace_all))
 
-    return await _change(context, arguments.path, edited)
+    with context.finding(arguments.path):
+        return await _change(context, arguments.path, edited)
 
 
 async def _write(context: ToolContext, arguments: _Write) -> str:
@@ -96,9 +97,10 @@ async def _delete(context: ToolContext, arguments: _Delete) -> str:
         if os.path.islink(_locate(context, arguments.path)):
             raise ToolError(f"{arguments.path} is a symlink; remove it with the shell")
         if text is None:
-            raise ToolError(f"{arguments.path} does not exist")
+            raise FileNotFoundError
 
-    return await _change(context, arguments.path, deleted)
+    with context.finding(arguments.path):
+        return await _change(context, arguments.path, deleted)
 
 
 async def _change(context: ToolContext, name: str, transform: Callable[[str | None], str | None]) -> str:
@@ -149,13 +151,11 @@ def _prepare(
     return before, after, Change(str(path), ChangeKind("add" if old is None else "delete"), new or old or "")
 
 
-_TEXT = parameter("string")
-
 READ_FILE = Tool(
     spec(
         "read_file",
         "Read a text file.",
-        {"path": _TEXT},
+        {"path": PATH},
         {
             "offset": parameter("integer", "First line, from 1"),
             "limit": parameter("integer", "Number of lines"),
@@ -167,14 +167,24 @@ READ_FILE = Tool(
 EDIT_FILE = Tool(
     spec(
         "edit_file",
-        "Replace old_text, which must occur exactly once unless replace_all is set.",
-        {"path": _TEXT, "old_text": _TEXT, "new_text": _TEXT},
-        {"replace_all": parameter("boolean")},
+        "Change a file by replacing some of its text.",
+        {
+            "path": PATH,
+            "old_text": parameter("string", "Copied exactly from the file, where it must occur once"),
+            "new_text": parameter("string", "What replaces it"),
+        },
+        {"replace_all": parameter("boolean", "Replace every occurrence")},
     ),
     _Edit,
     _edit,
 )
 WRITE_FILE = Tool(
-    spec("write_file", "Create or overwrite a text file.", {"path": _TEXT, "content": _TEXT}), _Write, _write
+    spec(
+        "write_file",
+        "Create or overwrite a text file.",
+        {"path": PATH, "content": parameter("string", "The whole text")},
+    ),
+    _Write,
+    _write,
 )
-DELETE_FILE = Tool(spec("delete_file", "Delete a text file.", {"path": _TEXT}), _Delete, _delete)
+DELETE_FILE = Tool(spec("delete_file", "Delete a text file.", {"path": PATH}), _Delete, _delete)

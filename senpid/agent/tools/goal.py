@@ -22,7 +22,7 @@ UPDATE_GOAL = Tool(
     spec(
         "update_goal",
         "End the goal: complete once it is verifiably reached, blocked if it cannot be without the user.",
-        {"status": parameter("string", enum=["complete", "blocked"])},
+        {"status": parameter("string", "How the goal ended", enum=["complete", "blocked"])},
     ),
     _Arguments,
     _run,

@@ -3,6 +3,7 @@
 A server runs outside the sandbox, so the only guard on what it does is whether it is called.
 """
 
+import base64
 import functools
 import os
 import re
@@ -14,6 +15,7 @@ from urllib.parse import unquote
 
 import msgspec
 
+from senpid.agent.images import as_data_url
 from senpid.agent.items import McpResult, McpToolCall
 from senpid.agent.mcp.failure import McpFailure
 from senpid.agent.mcp.server import McpServer
@@ -21,20 +23,25 @@ from senpid.agent.model.api import Json, ToolSpec
 from senpid.agent.sandbox.access import Right
 from senpid.agent.sandbox.files import MAX_PATH_CHARS
 from senpid.agent.sandbox.paths import real
+from senpid.agent.session import MAX_TOOL_OUTPUT
 from senpid.agent.settings import ReadOnly
-from senpid.agent.text import clip
+from senpid.agent.text import CHARS_PER_TOKEN, clip
 from senpid.agent.tools.base import Declined, Refused, Tool, ToolContext, ToolError
+from senpid.instance.agent_config import McpToolConfig
 
+_MAX_IMAGES = 8  # of one result
 _MAX_NAME = 64  # the model APIs' limit, as is the alphabet
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def mcp_tools(servers: Iterable[McpServer]) -> Iterator[Tool[Any]]:
     for server in servers:
-        for name, listed in server.tools.items():
-            schema = {"type": "object", "properties": {}} | listed["inputSchema"]
-            offered = ToolSpec(_function_name(server.name, name), listed.get("description", ""), schema)
-            yield Tool(offered, dict, functools.partial(_call, server, listed))
+        for listed in server.tools.values():
+            yield Tool(mcp_spec(server.name, listed), dict, functools.partial(_call, server, listed))
+
+
+def mcp_spec(server: str, listed: Json) -> ToolSpec:
+    return ToolSpec(_function_name(server, listed["name"]), listed.get("description", ""), listed["inputSchema"])
 
 
 def _function_name(server: str, tool: str) -> str:
@@ -55,7 +62,11 @@ async def _call(server: McpServer, tool: Json, context: ToolContext, arguments: 
         except McpFailure as failure:
             raise ToolError(str(failure)) from None
         item.result = McpResult(result.get("content", []), result.get("structuredContent"))
-        text = clip(_as_text(item.result), context.agent.tool_output_limit)
+        tokens = server.config.tools.get(name, McpToolConfig()).output_token_limit
+        limit = min(context.session.tool_output_limit, tokens * CHARS_PER_TOKEN if tokens else MAX_TOOL_OUTPUT)
+        text, images = _for_the_model(item.result)
+        text = clip(text, limit)
+        context.attach_images(f"from {_function_name(server.name, name)}", images)
         if result.get("isError"):
             raise ToolError(text)
         item.status = "completed"
@@ -117,11 +128,40 @@ def _short_strings(arguments: Json) -> set[str]:
     return found
 
 
-def _as_text(result: McpResult) -> str:
-    parts = [
-        block.get("resource", block).get("text", block.get("uri", f"[{block['type']} that cannot be shown]"))
-        for block in result.content
-    ]
-    if not parts and result.structured_content is not None:
-        return msgspec.json.encode(result.structured_content).decode()
-    return "\n".join(parts) or "(no output)"
+def _for_the_model(result: McpResult) -> tuple[str, list[str]]:
+    """Its text, and its images."""
+    parts: list[str] = []
+    images: list[str] = []
+    for block in result.content:
+        body = block.get("resource", block)
+        if "text" in body:
+            parts.append(body["text"])
+        elif len(images) < _MAX_IMAGES and (url := _image(body.get("data") or body.get("blob"))):
+            images.append(url)
+            parts.append("[an image, which follows]")
+        else:
+            parts.append(body.get("uri", f"[{block['type']} that cannot be shown]"))
+    if result.structured_content is not None and not _repeats(result.structured_content, parts):
+        parts.append(msgspec.json.encode(result.structured_content).decode())
+    return "\n".join(parts) or "(no output)", images
+
+
+def _image(encoded: str | None) -> str | None:
+    try:
+        return as_data_url(base64.b64decode(encoded)) if encoded else None
+    except (OSError, ValueError):
+        return None
+
+
+def _repeats(structured: object, parts: list[str]) -> bool:
+    """Most servers send the same as text too. Their SDKs put a plain value or a list under one key."""
+    values = [_parsed(part) for part in parts]
+    inner = next(iter(structured.values())) if isinstance(structured, dict) and len(structured) == 1 else structured
+    return bool(parts) and (structured in values or inner in (*parts, *values, parts, values))
+
+
+def _parsed(text: str) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return text

@@ -24,7 +24,7 @@ _MAX_NAMED_PATHS = 32
 class _Arguments(Struct):
     command: str
     workdir: str | None = None
-    timeout_ms: Annotated[int, Meta(gt=0)] | None = None
+    timeout_ms: Annotated[int, Meta(ge=0)] | None = None
     background: bool | None = None
     sandbox_permissions: Literal["use_default", "require_escalated"] | None = None
     justification: str | None = None
@@ -34,7 +34,7 @@ async def _run(context: ToolContext, arguments: _Arguments) -> str:
     session = context.session
     cwd = os.path.normpath(os.path.join(context.settings.cwd, arguments.workdir or ""))
     if not os.path.isdir(cwd):
-        raise ToolError(f"{cwd} is not a folder")
+        raise ToolError(f"{cwd} is not a folder. Call shell again without workdir, to run in {context.settings.cwd}.")
     item = session.commands.new_item(arguments.command, cwd)
     timeout_ms = min(arguments.timeout_ms or DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS)
     rule = _rule(context, arguments)
@@ -57,7 +57,7 @@ async def _run(context: ToolContext, arguments: _Arguments) -> str:
 
 
 def _result(context: ToolContext, command: Command, confined: bool, timeout_ms: int) -> str:
-    text, item = command.read(context.agent.tool_output_limit), command.item
+    text, item = command.read(context.session.tool_output_limit), command.item
     if command.running:
         returned = command.process.returned
         ending = f"exit code {returned.result()}, and what it started is" if returned.done() else "it is"
@@ -106,9 +106,9 @@ SHELL = Tool(
     spec(
         "shell",
         "Run a shell command and return its output.",
-        {"command": parameter("string")},
+        {"command": parameter("string", "A bash command line")},
         {
-            "workdir": parameter("string"),
+            "workdir": parameter("string", "Leave out to use the working folder"),
             "timeout_ms": parameter("integer", f"Default {DEFAULT_TIMEOUT_MS}"),
             "background": parameter("boolean", "For a server or a program that needs input: leave it running"),
             "sandbox_permissions": parameter(

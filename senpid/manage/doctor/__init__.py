@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from senpid.errors import SenpidError, describe
 from senpid.instance.paths import Instance
 from senpid.instance.text import redact, secrets_in
-from senpid.manage.doctor import backend, codex, daemon, files, notify
+from senpid.manage.doctor import backend, codex, daemon, files, mcp_servers, models, notify
 from senpid.manage.doctor.findings import FAIL, OK, Finding
 from senpid.manage.doctor.patient import Patient
 
@@ -17,7 +17,10 @@ _CHECKS = {
     "codex": codex.config,
     "descriptors": daemon.descriptors,
     "sandbox": backend.sandbox,
-    "model": backend.model,
+    "model": models.presence,
+    "context": models.context_sizes,
+    "tools": models.tool_supports,
+    "mcp": mcp_servers.servers,
     "service": daemon.service,
     "lingering": daemon.lingering,
     "environment": daemon.environment,
