@@ -128,13 +128,28 @@ def restart(instance: Instance, flags: Flags, timeout: str, now: bool, as_json: 
 @click.option("--now", is_flag=True, help="Interrupt running turns, and swap at once.")
 @json_option
 def reload(instance: Instance, timeout: str, now: bool, as_json: bool) -> None:
-    """Swap in a new config or binary; clients stay connected.
+    """Swap in a new config, backend or senpid; clients stay connected.
+
+    \b
+    Examples:
+      npm install -g @openai/codex && senpid reload
+      pipx upgrade senpid && senpid reload
+    """
+    show_status(instance, instances.reload(instance, note, timeout=seconds(timeout), now=now), as_json)
+
+
+@command()
+@json_option
+def reexec(instance: Instance, as_json: bool) -> None:
+    """Replace the supervisor with the installed senpid; turns go on.
+
+    The backend and the settings stay as they are.
 
     \b
     Example:
-      npm install -g @openai/codex && senpid reload
+      pipx upgrade senpid && senpid reexec
     """
-    show_status(instance, instances.order(instance, "reload", note, timeout=seconds(timeout), now=now), as_json)
+    show_status(instance, instances.reexec(instance, note), as_json)
 
 
 @command()

@@ -105,14 +105,15 @@ def _hints(instance: Instance, found: Status) -> list[str]:
             f"it is replaced after the hang timeout, or by {run('reload --now')}",
         ),
         (
-            backend.get("binary_changed"),
+            backend.get("binary_changed") and not found.get("code_changed"),
             f"the backend's binary has changed on disk; {run('reload')} swaps it in",
         ),
         (found.get("reload_pending"), "a reload is waiting for a quiet moment"),
         (found.get("stopping"), "it is stopping, once its turns have ended"),
+        (found.get("code_changed"), f"senpid's own code has changed on disk; {run('reload')} swaps it in"),
         (
-            found.get("cli_version"),
-            f"this command is senpid {found.get('cli_version')}; {run('restart')} switches to it",
+            found.get("cli_version") and not found.get("code_changed"),
+            f"this command is senpid {found.get('cli_version')}; {run(inquiry.way_to_upgrade(found))} switches to it",
         ),
         (
             variables,

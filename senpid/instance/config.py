@@ -11,6 +11,7 @@ import msgspec
 from senpid.errors import ConfigError
 from senpid.instance.agent_config import McpServerConfig, ModelConfig, NamedModelConfig, Permissions
 from senpid.instance.files import read_text
+from senpid.protocol.types import Json
 
 SNAPSHOT_VARIABLE = "SENPID_CONFIG_SNAPSHOT"
 
@@ -62,10 +63,19 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def load_config(path: Path) -> Config:
     """The config in that file; the defaults if there is no file."""
-    return parse_config(read_text(path, "config file"), path) if path.exists() else Config()
+    return msgspec.convert(load_tables(path), Config)
 
 
 def parse_config(text: str, path: Path) -> Config:
+    return msgspec.convert(_checked_tables(text, path), Config)
+
+
+def load_tables(path: Path) -> Json:
+    """What that file says, once it is known to make a Config."""
+    return _checked_tables(read_text(path, "config file"), path) if path.exists() else {}
+
+
+def _checked_tables(text: str, path: Path) -> Json:
     import tomllib
 
     try:
@@ -77,17 +87,21 @@ def parse_config(text: str, path: Path) -> Config:
     if _holds_nul(tables):
         raise ConfigError(f"{path}: no setting can hold the character \\u0000: remove it")
     try:
-        return msgspec.convert(tables, Config)
+        msgspec.convert(tables, Config)
     except msgspec.ValidationError as error:
         keys, fault = _find_fault(tables, Config) or ([], str(error))
         name = ".".join(key for key in keys if isinstance(key, str))
         raise ConfigError(f"{path}{_line_of(keys, text)}: {name!r}: {fault}" if keys else f"{path}: {fault}") from None
+    return tables
 
 
-def snapshot_of(config: Config) -> str:
-    """For the built-in backend, so that an edit takes effect at `reload` and a bad one cannot break a wake."""
-    instances = {name: msgspec.structs.replace(table, env=None) for name, table in config.instances.items()}
-    return msgspec.json.encode(msgspec.structs.replace(config, instances=instances)).decode()
+def snapshot_of(tables: Json) -> str:
+    """For the built-in backend, so that an edit takes effect at `reload` and a bad one cannot break a wake.
+
+    It holds no default, since the backend can be of another release.
+    """
+    instances = {name: table | {"env": {}} for name, table in tables.get("instances", {}).items()}
+    return msgspec.json.encode(tables | {"instances": instances}).decode()
 
 
 def take_snapshot() -> Config | None:

@@ -2,26 +2,34 @@
 
 import fcntl
 import os
-from typing import TYPE_CHECKING
+import time
+from contextlib import suppress
+from typing import BinaryIO
 
+from senpid.instance.files import open_private
 from senpid.instance.paths import Instance
 
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
-
-_PATIENCE_SECONDS = 0.1  # `is_locked` holds it for an instant
+_ATTEMPTS = 10  # `is_locked` holds it for an instant
 
 
-def acquire(instance: Instance) -> "BaseFileLock | None":
-    """None if a supervisor has it. It is held until it is released or no longer referenced."""
-    import filelock
+def acquire(instance: Instance) -> BinaryIO | None:
+    """None if a supervisor has it. It is held until the file is closed, and so can be kept through an exec."""
+    for _ in range(_ATTEMPTS):
+        file = open(instance.lock_file, "ab", buffering=0, opener=open_private)  # noqa: SIM115
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if is_current(instance, file):
+                return file
+        file.close()
+        time.sleep(0.01)
+    return None
 
-    lock = filelock.FileLock(instance.lock_file, mode=0o600, thread_local=False, fallback_to_soft=False)
-    try:
-        lock.acquire(timeout=_PATIENCE_SECONDS, poll_interval=0.01)
-    except filelock.Timeout:
-        return None
-    return lock
+
+def is_current(instance: Instance, file: BinaryIO) -> bool:
+    """False once the lock's file has been deleted or replaced."""
+    with suppress(OSError):
+        return os.path.samestat(os.fstat(file.fileno()), instance.lock_file.stat())
+    return False
 
 
 def is_locked(instance: Instance) -> bool:

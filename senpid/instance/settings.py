@@ -8,11 +8,12 @@ import msgspec
 from senpid.errors import ConfigError
 from senpid.instance.address import Address, UnixAddress, parse_address
 from senpid.instance.backends import BUILTIN, COMMAND, KINDS, BackendKind
-from senpid.instance.config import Config, InstanceConfig, load_config
+from senpid.instance.config import Config, InstanceConfig, load_tables
 from senpid.instance.durations import format_duration, parse_duration
 from senpid.instance.files import write_private
 from senpid.instance.flags import AUTH_OFF, BACKEND_KEYS, Flags, anchor_paths, merge_flags
 from senpid.instance.paths import Instance
+from senpid.protocol.types import Json
 
 FLAG, CONFIG, LAST_START, DEFAULT = "flag", "config", "last start", "default"
 
@@ -34,6 +35,7 @@ class Settings(NamedTuple):
     sources: dict[str, str]
     overridden: tuple[str, ...]  # settings of the config that a flag beats
     config: Config
+    tables: Json  # what the config was made from
 
     def shown(self) -> dict[str, Any]:
         """Each setting as it would be written, less what can be secret: `env`'s values and `notify`'s arguments."""
@@ -54,9 +56,10 @@ class Settings(NamedTuple):
         }
 
 
-def load_settings(instance: Instance, flags: Flags) -> Settings:
-    """Raises ConfigError, naming the value and where it came from."""
-    config = load_config(instance.config_file)
+def load_settings(instance: Instance, flags: Flags, tables: Json | None = None) -> Settings:
+    """Raises ConfigError, naming the value and where it came from. `tables` stand in for the config file."""
+    tables = load_tables(instance.config_file) if tables is None else tables
+    config = msgspec.convert(tables, Config)
     table = config.instances.get(instance.name, InstanceConfig())
     configured = {key: value for key, value in msgspec.structs.asdict(table).items() if value is not None}
     configured = anchor_paths(configured, str(instance.config_root))
@@ -106,6 +109,7 @@ def load_settings(instance: Instance, flags: Flags) -> Settings:
         sources,
         tuple(key for key, value in configured.items() if chosen.get(key) != value),
         config,
+        tables,
     )
 
 

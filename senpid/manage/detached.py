@@ -139,4 +139,4 @@ def _sweep(instance: Instance) -> None:
         if lock := acquire(instance):
             tree.sweep(tree.mark_prefix(instance))
             instance.record_file.unlink(missing_ok=True)
-            lock.release()
+            lock.close()

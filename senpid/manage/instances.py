@@ -1,6 +1,7 @@
 """The commands that change or describe an instance, whoever owns its supervisor."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -81,6 +82,40 @@ def order(instance: Instance, command: str, progress: Progress, **members: objec
             return found
         start(instance, {}, progress)
     return reach(instance, command, progress, patience=None, **members)
+
+
+def reload(instance: Instance, progress: Progress, *, timeout: float | None, now: bool) -> Json:
+    return order(instance, "reload", progress, timeout=timeout, now=now, python=_python_for(instance))
+
+
+def reexec(instance: Instance, progress: Progress) -> Json:
+    """Returns when the installed code serves."""
+    try:
+        before = await_answer(instance, progress)
+    except Unreachable:
+        if (found := status(instance)).get("waiting_on_socket"):
+            return found  # its next start is with the installed code
+        raise
+    if "reexecs" not in before:
+        hint = f"run {instance.command('restart')} this once"
+        raise SenpidError(f"the supervisor is senpid {before['version']}, which cannot replace itself", hint)
+    try:
+        return reach(instance, "reexec", progress, python=_python_for(instance), reexecs=before["reexecs"])
+    except Unreachable:
+        hint = f"see {instance.command('logs')}, then run {instance.command('start')}"
+        raise SenpidError(f"instance {instance.name} stopped during the reexec", hint) from None
+
+
+def _python_for(instance: Instance) -> str:
+    """The interpreter that a `restart` from here would use."""
+    from senpid.service.places import may_have_service
+
+    if may_have_service(instance):
+        from senpid.service.installed import read_installation
+
+        installation = read_installation(instance)
+        return installation.python if installation else ""
+    return sys.executable
 
 
 def running_flags(instance: Instance) -> Flags:

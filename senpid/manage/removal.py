@@ -47,5 +47,5 @@ def _purge(instance: Instance) -> list[str]:
             with suppress(FileNotFoundError):
                 shutil.rmtree(folder)
     finally:
-        held.release()
+        held.close()
     return [str(folder) for folder in folders]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 EXIT_UNKNOWN = 4
 PATIENCE_SECONDS = 5.0
 SLOW_SECONDS = 20.0
+_RETRY_SECONDS = 0.01
 _REPAIR_SECONDS = 8.0  # a supervisor puts a deleted socket back sooner than this
 
 
@@ -37,8 +38,8 @@ def reach(
     patience: float | None = None,
     **members: object,
 ) -> Json:
-    """Like `send`, but waits for a supervisor that holds the lock and has no control socket just now."""
-    deadline = time.monotonic() + _REPAIR_SECONDS
+    """Like `send`, but tries again while a supervisor holds the lock: it is in a reexec, or mending its socket."""
+    failures = 0
     while True:
         try:
             return send(instance, command, progress, patience=patience, **members)
@@ -47,9 +48,9 @@ def reach(
 
             if not is_locked(instance):
                 raise
-        if time.monotonic() > deadline:
+        if (failures := failures + 1) * _RETRY_SECONDS > _REPAIR_SECONDS:
             raise Silent(instance)
-        time.sleep(0.01)
+        time.sleep(_RETRY_SECONDS)
 
 
 def await_answer(instance: Instance, progress: Progress, *, extra_seconds: float = SLOW_SECONDS) -> Json:
@@ -129,6 +130,10 @@ def _status_without_supervisor(instance: Instance) -> Json:
     if taken := [address.url for address in addresses if is_served(address)]:
         return idle_status(instance, "running-unmanaged") | {"listen": taken[0], "listeners": taken}
     return idle_status(instance, "not-running")
+
+
+def way_to_upgrade(found: Json) -> str:
+    return "reexec" if "reexecs" in found else "restart"
 
 
 def exit_code_of(found: Json) -> int:

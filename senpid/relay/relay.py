@@ -13,8 +13,6 @@ is a task, which is data too, and goes on when its answers are in. Between two e
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from senpid.protocol.envelope import Json
 from senpid.relay import (
     activity,
@@ -68,15 +66,12 @@ class Relay:
             context.actions.append(_CHANGED)
         return context.actions
 
-    def snapshot(self) -> bytes:
-        """It holds prompts, approvals and environments."""
-        return msgspec.json.encode(self._state)
-
-    @classmethod
-    def restored(cls, snapshot: bytes) -> "Relay":
-        return cls(msgspec.json.decode(snapshot, type=State))
-
     # Questions. None of them changes anything.
+
+    @property
+    def state(self) -> State:
+        """For a snapshot. It holds prompts, approvals and environments."""
+        return self._state
 
     @property
     def next_tick(self) -> float | None:

@@ -89,7 +89,7 @@ async def _serve(app: App, instance: Instance, listen: str, ws_auth: str | None)
     sys.setswitchinterval(0.001)  # how long a busy worker can keep the event loop waiting
     loop.call_soon(_start_collecting)  # once the transport is imported too
     stop = asyncio.Event()
-    with handling_signals(lambda _: stop.set()):
+    with handling_signals(lambda _: stop.set(), []):
         if listen == STDIO:
             await _serve_stdio(app, stop)
         else:

@@ -6,7 +6,7 @@ import sys
 
 
 def main() -> None:
-    gc.disable()  # imports leave no garbage, and looking for it slows the start; `run` ends this
+    gc.disable()  # imports leave no garbage, and looking for it slows the start; `serve` ends this
     import json
     import logging
 

@@ -7,32 +7,40 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import Struct
+
 from senpid.instance.files import fingerprint
 
 
-class Account:
-    """Make it just before the backend starts."""
+class Account(Struct):
+    path: str
+    seen: tuple[int, ...] = ()  # the file's fingerprint
+    current: str | None = None  # the identity in it
+    backends: str | None = None
 
-    def __init__(self, codex_home: Path) -> None:
-        self._path = codex_home / "auth.json"
-        self.accept()
+    @classmethod
+    def now_in(cls, codex_home: Path) -> "Account":
+        """Call it just before the backend starts."""
+        account = cls(str(codex_home / "auth.json"))
+        account.accept()
+        return account
 
     def accept(self) -> None:
         """What the file says now is what the backend has."""
-        self._fingerprint = fingerprint(self._path)
-        self._backends = self._current = self._identity()
+        self.seen = fingerprint(self.path)
+        self.backends = self.current = self._identity()
 
     def has_changed(self) -> bool:
-        if (now := fingerprint(self._path)) != self._fingerprint and (identity := self._identity()) is not None:
-            self._fingerprint, self._current = now, identity
-        return self._current != self._backends
+        if (now := fingerprint(self.path)) != self.seen and (identity := self._identity()) is not None:
+            self.seen, self.current = now, identity
+        return self.current != self.backends
 
     def _identity(self) -> str | None:
         """It stays the same when tokens are refreshed. None while the file is being written."""
-        if not os.path.lexists(self._path):
+        if not os.path.lexists(self.path):
             return ""
         with suppress(OSError, ValueError, AttributeError, RecursionError):
-            stored = json.loads(self._path.read_bytes())
+            stored = json.loads(Path(self.path).read_bytes())
             tokens = stored.get("tokens") or {}
             lasting = {key: value for key, value in stored.items() if value and key in ("auth_mode", "OPENAI_API_KEY")}
             others = {key: value for key, value in stored.items() if value and ("key" in key or key.endswith("_token"))}

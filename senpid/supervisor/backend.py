@@ -11,13 +11,17 @@ import signal
 from contextlib import suppress
 from functools import partial
 
+from msgspec import Struct
+
 from senpid.client import RpcError, TransportError
 from senpid.errors import SenpidError, describe
 from senpid.instance.address import UnixAddress, is_served
 from senpid.instance.durations import NEVER, format_duration
+from senpid.instance.environment import thread_variables
 from senpid.instance.memory import give_back_memory
 from senpid.instance.paths import Instance
 from senpid.instance.settings import Settings, remember_backend
+from senpid.instance.tree import MARK_VARIABLE
 from senpid.relay import actions, events
 from senpid.relay.relay import Relay
 from senpid.relay.restore import GONE
@@ -26,10 +30,12 @@ from senpid.relay.state import State as RelayState
 from senpid.supervisor.children import Children
 from senpid.supervisor.conditions import Conditions
 from senpid.supervisor.driver import Driver
-from senpid.supervisor.hook import Hook
+from senpid.supervisor.hook import Hook, SavedHook
 from senpid.supervisor.lifecycle import Action, Event, Lifecycle, State
 from senpid.supervisor.probe import probe
-from senpid.supervisor.process import BackendProcess, describe_exit, remember_program
+from senpid.supervisor.process import BackendProcess, describe_exit, remember_program, spawn
+from senpid.transport.link import SavedLink
+from senpid.transport.listeners import Listeners
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +50,31 @@ def _new_epoch() -> str:
     return "".join("abcdefghjkmnpqrstuvwxyz"[byte % 23] for byte in os.urandom(5))
 
 
+class SavedBackend(Struct):
+    relay: RelayState
+    lifecycle: Lifecycle
+    links: list[SavedLink]
+    last_number: int
+    hook: SavedHook
+    process: BackendProcess | None
+    token: str | None
+    program: str | None
+    failure: str | None
+    turns_at_start: int
+    start_seconds: float | None
+
+
+# A reexec can happen in these states, and this is how the next supervisor goes on from each.
+STEADY_STATES = {
+    State.RUNNING: Action.WATCH,
+    State.UNRESPONSIVE: Action.WATCH,
+    State.SLEEPING: Action.REST,
+    State.FAILED: Action.REFUSE_WAITING,
+}
+
+
 class Backend(Conditions):
-    """`process` is the first one, which is spawned early."""
+    """`process` is the first one, which is spawned early. `relay` is the state of an earlier supervisor's."""
 
     def __init__(
         self,
@@ -53,16 +82,17 @@ class Backend(Conditions):
         settings: Settings,
         token: str | None,
         tasks: asyncio.TaskGroup,
-        process: BackendProcess,
+        process: BackendProcess | None,
+        relay: RelayState | None,
     ) -> None:
         super().__init__()
         self.instance, self.settings, self.token = instance, settings, token
         self.lifecycle = Lifecycle()
         self.children = Children()
         self.hook = Hook(instance.name, self.children)
-        self.relay = Relay(RelayState(settings.kind.name, _new_epoch()))
+        self.relay = Relay(relay or RelayState(settings.kind.name, _new_epoch()))
         self.driver = Driver(instance, self.relay, self._hear)
-        self.process: BackendProcess | None = process
+        self.process = process
         self.program: str | None = None  # that of the latest backend
         self.failure: SenpidError | None = None  # why the latest backend was lost
         self.has_served = False  # until then, a start that fails is reported, not tried again
@@ -103,6 +133,35 @@ class Backend(Conditions):
             self._cause = cause
             self.driver.tell(events.BackendLeaving())
         self.changed()
+
+    def save(self, listeners: Listeners) -> SavedBackend:
+        return SavedBackend(
+            self.relay.state,
+            self.lifecycle,
+            self.driver.save_links(listeners),
+            self.driver.last_number,
+            self.hook.save(),
+            self.process,
+            self.token,
+            self.program,
+            self.failure.message if self.failure else None,
+            self._turns_at_start,
+            self._started[1] if self._started and self._started[0] is self.settings else None,
+        )
+
+    def resume(self, saved: SavedBackend, listeners: Listeners) -> None:
+        self.lifecycle, self.program, self.has_served = saved.lifecycle, saved.program, True
+        self._turns_at_start, self.driver.last_number = saved.turns_at_start, saved.last_number
+        self._started = None if saved.start_seconds is None else (self.settings, saved.start_seconds)
+        if saved.failure:
+            self.failure = SenpidError(saved.failure, f"see {self.instance.command('logs')}")
+        if self.process:
+            self.process.renew_guard()
+            self.children.watch(self.process, lambda: self.fire(Event.LOST))
+        self.hook.resume(saved.hook, self.settings)
+        self.driver.resume(saved.links, listeners)
+        self._loop.call_soon(self.children.reap)  # some may have exited during the exec
+        self._job = self._tasks.create_task(self._act(STEADY_STATES[self.state]))
 
     def close(self) -> None:
         """Once it is sleeping for good."""
@@ -219,15 +278,14 @@ class Backend(Conditions):
         self.driver.tell(events.Configured(policy))
         self._turns_at_start = self.relay.turns_completed
         try:
-            self.process = self.process or BackendProcess(
-                self.instance, self.settings, self.token, lent=self.relay.lent
-            )
+            self.process = self.process or spawn(self.instance, self.settings, self.token, lent=self.relay.lent)
+            self.children.watch(self.process, lambda: self.fire(Event.LOST))
+            variables = Variables(*thread_variables(self.settings, self.process.environment, MARK_VARIABLE))
         except (SenpidError, OSError) as error:
             self.failure = error if isinstance(error, SenpidError) else SenpidError(describe(error))
             self.fire(Event.LOST)
             return
-        self.program, variables = self.process.program, Variables(*self.process.variables)
-        self.children.watch(self.process, lambda: self.fire(Event.LOST))
+        self.program = self.process.program
         limit, step, began = self._start_limit(), "listen on its socket", self.now()
         try:
             async with asyncio.timeout(None if limit == NEVER else limit):

@@ -1,12 +1,12 @@
 """From exec to event loop. The backend is spawned before the heavy imports, so that both load at once."""
 
-import gc
 import json
 import logging
 import os
 import signal
 import sys
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from senpid import __version__
@@ -19,7 +19,7 @@ from senpid.instance.text import printable
 from senpid.instance.token import load_token
 from senpid.service.notify import notify
 from senpid.supervisor import logs
-from senpid.supervisor.process import BackendProcess, adopt_orphans
+from senpid.supervisor.process import adopt_orphans, spawn
 from senpid.supervisor.resources import AlreadyRunning, Resources
 from senpid.transport.sockets import AddressTaken, raise_descriptor_limit
 
@@ -30,16 +30,16 @@ class Starter:
     """Whoever ran `senpid start`. In the background it reads one JSON line from our stdout."""
 
     def __init__(self, foreground: bool) -> None:
-        self._foreground = foreground
+        self.foreground = foreground
 
     def tell(self, outcome: dict[str, Any]) -> None:
-        if not self._foreground:
+        if not self.foreground:
             with suppress(OSError):
                 os.write(1, json.dumps(outcome).encode() + b"\n")
 
     def ready(self, status: dict[str, Any]) -> None:
         self.tell({"result": status})
-        if not self._foreground:
+        if not self.foreground:
             null = os.open(os.devnull, os.O_WRONLY)
             os.dup2(null, 1)
             os.dup2(null, 2)
@@ -48,9 +48,18 @@ class Starter:
 
 def run(name: str, flags: Flags, *, foreground: bool) -> int:
     starter = Starter(foreground)
+    return _exit_code_of(lambda: _boot(Instance.locate(name), flags, starter), starter)
+
+
+def resume(name: str, descriptor: int) -> int:
+    """After a reexec. The trial has shown that the snapshot can be read."""
+    return _exit_code_of(lambda: _resume(Instance.locate(name), descriptor), Starter(foreground=True))
+
+
+def _exit_code_of(supervise: Callable[[], None], starter: Starter) -> int:
     try:
         try:
-            _boot(Instance.locate(name), flags, starter, foreground)
+            supervise()
         except OSError as error:
             raise SenpidError(f"cannot start: {describe(error)}") from None
     except SenpidError as error:
@@ -59,30 +68,35 @@ def run(name: str, flags: Flags, *, foreground: bool) -> int:
         notify(f"STATUS={error}")
         if log.hasHandlers():
             log.error("%s", error)
-        elif foreground:
+        elif starter.foreground:
             print(f"error: {printable(str(error))}", file=sys.stderr, flush=True)
         return error.exit_code
     except Exception as error:
         log.exception("the supervisor failed")
         starter.tell({"error": f"the supervisor failed: {error!r}", "hint": "see `senpid logs`"})
         return EXIT_SOFTWARE
+    log.info("stopped")
     return 0
 
 
-def _boot(instance: Instance, flags: Flags, starter: Starter, foreground: bool) -> None:
-    # Until the event loop can act on them, these only wait.
-    early_signals: list[int] = []
+def _catch_signals() -> list[int]:
+    """Until the event loop can act on them, they only wait in this list."""
+    caught: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda number, _: early_signals.append(number))
+        signal.signal(number, lambda number, _: caught.append(number))
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    return caught
+
+
+def _boot(instance: Instance, flags: Flags, starter: Starter) -> None:
+    caught = _catch_signals()
     if os.environ.get("SENPID_HOME"):
         os.environ["SENPID_HOME"] = str(instance.state_root)
     os.chdir("/")
     settings = load_settings(instance, flags)
-    with ExitStack() as cleanup:
-        resources = cleanup.enter_context(Resources(instance, flags))
-        logs.log_to(instance.log_file, stderr=foreground)
+    with Resources(instance, flags) as resources:
+        logs.log_to(instance.log_file, stderr=starter.foreground)
         log.info("senpid %s starting as pid %d", __version__, os.getpid())
         if resources.found_stale_record and (count := tree.sweep(tree.mark_prefix(instance))):
             log.warning("ended %d processes that an earlier supervisor left", count)
@@ -90,14 +104,23 @@ def _boot(instance: Instance, flags: Flags, starter: Starter, foreground: bool) 
         raise_descriptor_limit()
         resources.listen(settings.addresses)
         adopt_orphans()
-        process = BackendProcess(instance, settings, token)
+        process = spawn(instance, settings, token)
 
-        import asyncio
+        from senpid.supervisor.daemon import Start, serve
 
-        from senpid.supervisor.daemon import serve
+        serve(resources, settings, Start(token, process, starter.foreground, starter.ready), caught)
 
-        gc.freeze()  # what was imported stays, so the collector need not look at it again
-        gc.enable()
 
-        asyncio.run(serve(resources, settings, token, process, starter.ready, early_signals))
-    log.info("stopped")
+def _resume(instance: Instance, descriptor: int) -> None:
+    caught = _catch_signals()
+    from senpid.supervisor import snapshot
+    from senpid.supervisor.daemon import serve
+
+    saved = snapshot.read(descriptor)
+    settings = saved.settings(instance)
+    for inherited in saved.descriptors:
+        os.set_inheritable(inherited, False)
+    logs.log_to(instance.log_file, stderr=saved.foreground)
+    log.info("senpid %s has taken over", __version__)
+    with Resources(instance, saved.flags, saved.resources) as resources:
+        serve(resources, settings, saved, caught)

@@ -13,7 +13,7 @@ from senpid.instance.files import fingerprint
 from senpid.instance.flags import Flags
 from senpid.instance.paths import Instance
 from senpid.instance.settings import Settings, load_settings
-from senpid.supervisor.process import BackendProcess
+from senpid.supervisor.process import BackendProcess, as_text
 
 
 class Changes:
@@ -40,7 +40,7 @@ class Changes:
             now = backend_environment(self._instance, settings, os.environ) if process else {}
         except SenpidError as error:
             return [f"a reload would be refused: {error.message}"]
-        before = process.configured_environment if process else {}
+        now, before = as_text(now), process.configured_environment if process else {}
         names = sorted(name for name in {*now, *before} if now.get(name) != before.get(name))
         return [*found, f"the backend has not got the new value of {', '.join(names)}"] if names else found
 
@@ -50,6 +50,6 @@ def _is_same(new: Settings, old: Settings) -> bool:
 
     def essence(settings: Settings) -> object:
         own = None if settings.kind.forgets_rights else replace(settings.config, instances={})
-        return settings._replace(sources={}, overridden=(), config=Config()), own
+        return settings._replace(sources={}, overridden=(), config=Config(), tables={}), own
 
     return essence(new) == essence(old)

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import signal
-import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +11,7 @@ from senpid.instance import tree
 from senpid.instance.memory import children_of
 from senpid.supervisor.process import BackendProcess
 
-Helper = subprocess.Popen[bytes]
+OnHelperExit = Callable[[int, int], object]  # its pid and exit code
 
 
 class Children:
@@ -22,8 +21,8 @@ class Children:
         self._loop = asyncio.get_running_loop()
         self._exits: dict[BackendProcess, asyncio.Event] = {}
         self._on_exit: dict[BackendProcess, Callable[[], object]] = {}
-        self._helpers: dict[int, tuple[Helper, Callable[[Helper], object]]] = {}
-        self._loop.add_signal_handler(signal.SIGCHLD, self._reap)
+        self._helpers: dict[int, OnHelperExit] = {}
+        self._loop.add_signal_handler(signal.SIGCHLD, self.reap)
 
     def watch(self, process: BackendProcess, on_exit: Callable[[], object] = lambda: None) -> None:
         def read() -> None:
@@ -33,11 +32,11 @@ class Children:
         self._exits[process] = asyncio.Event()
         self._on_exit[process] = on_exit
         self._loop.add_reader(process.output, read)
-        self._loop.call_soon(self._reap)  # it may have exited before we listened
+        self._loop.call_soon(self.reap)  # it may have exited before we listened
 
-    def watch_helper(self, helper: Helper, on_exit: Callable[[Helper], object]) -> None:
+    def watch_helper(self, pid: int, on_exit: OnHelperExit) -> None:
         """A child that is no backend's, and so does not end with one."""
-        self._helpers[helper.pid] = (helper, on_exit)
+        self._helpers[pid] = on_exit
 
     async def exits_within(self, process: BackendProcess, seconds: float) -> bool:
         with suppress(TimeoutError):
@@ -50,9 +49,9 @@ class Children:
         await self.exits_within(process, 5)
         if sys.platform != "linux":
             await asyncio.to_thread(tree.sweep, process.mark, session=process.pid)
-        elif len(self._exits) > 1 or set(children_of(os.getpid())) - {process.guard_pid, *self._helpers}:
+        elif len(self._exits) > 1 or set(children_of(os.getpid())) - {process.guard.pid, *self._helpers}:
             await asyncio.to_thread(self._kill_strays, process)
-        self._reap()
+        self.reap()
         self._loop.remove_reader(process.output)
         del self._exits[process]
         self._on_exit.pop(process, None)
@@ -71,18 +70,17 @@ class Children:
 
     def _is_ours(self, pid: int, process: BackendProcess) -> bool:
         with suppress(OSError):
-            return pid == process.guard_pid or os.getsid(pid) in self._helpers
+            return pid == process.guard.pid or os.getsid(pid) in self._helpers
         return False
 
-    def _reap(self) -> None:
+    def reap(self) -> None:
         with suppress(ChildProcessError):
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if child[0] in self._helpers:
-                    helper, on_exit = self._helpers.pop(child[0])
-                    helper.returncode = os.waitstatus_to_exitcode(child[1])
-                    self._loop.call_soon(on_exit, helper)
+                pid, exit_code = child[0], os.waitstatus_to_exitcode(child[1])
+                if on_exit := self._helpers.pop(pid, None):
+                    on_exit(pid, exit_code)
                 for process in self._exits:
-                    process.reaped(child[0], os.waitstatus_to_exitcode(child[1]))
+                    process.reaped(pid, exit_code)
         for process, exited in list(self._exits.items()):
             if process.exit_code is not None and not exited.is_set():
                 exited.set()

@@ -1,6 +1,8 @@
 """What each command on the control socket does."""
 
 import asyncio
+import os
+import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -19,6 +21,7 @@ from senpid.supervisor.control import Command
 from senpid.supervisor.drain import Shutdown
 from senpid.supervisor.endpoints import Endpoints
 from senpid.supervisor.lifecycle import State
+from senpid.supervisor.reexec import Reexec
 from senpid.supervisor.reload import Reloader
 from senpid.supervisor.status import status_of
 
@@ -26,7 +29,11 @@ _ENDING_SECONDS = 10.0
 
 
 class Commands:
-    def __init__(self, backend: Backend, endpoints: Endpoints, reloader: Reloader, shutdown: Shutdown) -> None:
+    def __init__(
+        self, backend: Backend, endpoints: Endpoints, reloader: Reloader, reexec: Reexec, shutdown: Shutdown
+    ) -> None:
+        self.interrupting = 0  # sent twice, that command could hit another turn
+        self._reexecuter = reexec
         self._backend, self._endpoints, self._reloader, self._shutdown = backend, endpoints, reloader, shutdown
         self._instance = backend.instance
         self._changes = Changes(backend.instance, endpoints.resources.flags)
@@ -35,6 +42,7 @@ class Commands:
             "start": self._start,
             "stop": self._stop,
             "reload": self._reload,
+            "reexec": self._reexec,
             "sleep": self._sleep,
             "wake": self._wake,
             "interrupt": self._interrupt,
@@ -60,6 +68,8 @@ class Commands:
             stopping=self._shutdown.under_way,
             reload_pending=self._reloader.obstacle is not None,
             changes=self._changes.of(self._backend.settings, self._backend.process),
+            code_changed=self._reexecuter.code.has_changed(),
+            reexecs=self._reexecuter.count,
             verbose=verbose,
         )
 
@@ -94,8 +104,17 @@ class Commands:
         return {"status": "stopping"}
 
     async def _reload(self, command: Command, progress: Progress) -> Json:
+        if self._reexecuter.code.has_changed():
+            is_still_there = os.path.exists(sys.executable)
+            progress("senpid's own code has changed, so the supervisor is replaced first")
+            await self._reexecuter.run(sys.executable if is_still_there else command.python or sys.executable, progress)
         settings = await self._reloader.reload(command.seconds, command.now, progress)
         return self.status() | {"overridden_by_flags": list(settings.overridden)}
+
+    async def _reexec(self, command: Command, progress: Progress) -> Json:
+        if command.reexecs in (None, self._reexecuter.count):
+            await self._reexecuter.run(command.python or sys.executable, progress)
+        return self.status()
 
     async def _sleep(self, command: Command, progress: Progress) -> Json:
         await drain.sleep_now(self._backend)
@@ -107,6 +126,13 @@ class Commands:
         return self.status()
 
     async def _interrupt(self, command: Command, progress: Progress) -> Json:
+        self.interrupting += 1
+        try:
+            return await self._end_turn(command)
+        finally:
+            self.interrupting -= 1
+
+    async def _end_turn(self, command: Command) -> Json:
         backend, run = self._backend, self._instance.command
 
         def running() -> BusyThread | None:

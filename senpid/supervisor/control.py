@@ -32,6 +32,8 @@ class Command(msgspec.Struct):
     verbose: bool = False
     thread: str = ""
     flags: Json = {}
+    python: str = ""  # that of the senpid to become
+    reexecs: int | None = None  # how many the asker has seen, so that its command can be sent twice
 
     @property
     def seconds(self) -> float:

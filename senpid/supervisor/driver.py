@@ -5,14 +5,14 @@ so actions always happen in the order in which the relay gave them.
 """
 
 import asyncio
-import itertools
 import logging
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import Any
+
+from msgspec.structs import replace
 
 from senpid.instance.paths import Instance
 from senpid.protocol.envelope import Frame
@@ -22,7 +22,9 @@ from senpid.relay.relay import Relay
 from senpid.relay.state import Peer
 from senpid.supervisor import peers, rollouts
 from senpid.supervisor.rights_store import RightsFolder, UnreadableRights
-from senpid.transport.link import Link
+from senpid.transport.link import Link, SavedLink
+from senpid.transport.listeners import Listeners
+from senpid.transport.signals import block_signals
 from senpid.transport.websocket import DialledLink
 
 log = logging.getLogger(__name__)
@@ -37,18 +39,42 @@ class Driver:
         self._instance, self._on_news = instance, on_news
         self._loop = asyncio.get_running_loop()
         self._links: dict[int, Link] = {}
-        self._numbers = itertools.count(1)
+        self.last_number = 0  # of a link or an order
         self._events: deque[events.Event] = deque()
         self._orders: dict[int, asyncio.Future[Done]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at: float | None = None
         self._records = RightsFolder(instance.rights_folder)
-        self._disk = ThreadPoolExecutor(1, "records")  # one, so that a read follows the writes before it
+        self._disk = ThreadPoolExecutor(1, "records", block_signals)  # one, so that a read follows the writes before it
+        self._disk_jobs: deque[Future[events.Event | None]] = deque()
 
     def admit(self, link: Link) -> None:
-        number = next(self._numbers)
-        self._add(number, link)
-        self.tell(events.Connected(number, Peer(*link.peer)))
+        self._add(number := self._new_number(), link)
+        self.tell(events.Connected(number, Peer(link.peer.kind, link.peer.pid, link.peer.address)))
+
+    def save_links(self, listeners: Listeners) -> list[SavedLink]:
+        """With those that the relay does not know yet, or any more."""
+        numbers = dict.fromkeys(listeners.links, 0) | {link: number for number, link in self._links.items()}
+        return [replace(link.save(), number=number) for link, number in numbers.items()]
+
+    def resume(self, links: list[SavedLink], listeners: Listeners) -> None:
+        for saved in links:
+            link = DialledLink(self._instance.backend_socket, saved) if saved.number < 0 else listeners.resume(saved)
+            if saved.number:
+                self._add(saved.number, link)
+            if saved.closed:
+                link.close()
+        self._set_timer()
+
+    def finish_disk_work(self) -> None:
+        """Block until no event is on its way from the disk."""
+        while self._disk_jobs:
+            self._disk_jobs[0].result()
+            self._collect()
+
+    def _new_number(self) -> int:
+        self.last_number += 1
+        return self.last_number
 
     def tell(self, event: events.Event) -> None:
         queue = self._events
@@ -70,7 +96,7 @@ class Driver:
 
     async def order(self, make: Callable[[int], events.Order]) -> Done:
         """Cancelling this does not call the order off."""
-        number = next(self._numbers)
+        number = self._new_number()
         outcome: asyncio.Future[Done] = self._loop.create_future()
         self._orders[number] = outcome
         self.tell(make(number))
@@ -124,18 +150,21 @@ class Driver:
             case actions.DeleteRights(thread_id):
                 self._on_disk(partial(self._records.delete, thread_id))
             case actions.Done(number):
-                self._orders.pop(number).set_result(action)
+                if outcome := self._orders.pop(number, None):  # else it was given before a reexec
+                    outcome.set_result(action)
             case actions.Log(problem):
                 log.warning("%s", problem)
             case _:
                 self._on_news(action)
 
     def _on_disk(self, job: Callable[[], events.Event | None]) -> None:
-        def finished(future: "Future[Any]") -> None:
-            if event := future.result():
-                self._loop.call_soon_threadsafe(self.tell, event)
+        self._disk_jobs.append(future := self._disk.submit(job))
+        future.add_done_callback(lambda _: self._loop.call_soon_threadsafe(self._collect))
 
-        self._disk.submit(job).add_done_callback(finished)
+    def _collect(self) -> None:
+        while self._disk_jobs and self._disk_jobs[0].done():
+            if event := self._disk_jobs.popleft().result():
+                self.tell(event)
 
     def _read_rights(self, read: actions.ReadRights) -> events.Event:
         try:

@@ -9,12 +9,14 @@ import subprocess
 from collections import deque
 from contextlib import suppress
 
+from msgspec import Struct
+
 from senpid.errors import describe
 from senpid.instance.environment import hook_environment
 from senpid.instance.settings import Settings
 from senpid.protocol.envelope import Json
 from senpid.supervisor.children import Children
-from senpid.supervisor.process import describe_exit
+from senpid.supervisor.process import describe_exit, disown
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +26,19 @@ _AT_ONCE = 4
 _MAX_WAITING = 256
 
 
+class SavedHook(Struct):
+    running: list[int] = []
+    waiting: list[Json] = []
+    error: str | None = None
+
+
 class Hook:
     def __init__(self, instance_name: str, children: Children) -> None:
         self.error: str | None = None  # of the latest run
         self._instance_name, self._children = instance_name, children
         self._waiting: deque[tuple[Settings, Json]] = deque()
-        self._running: dict[subprocess.Popen[bytes], asyncio.TimerHandle] = {}
-        self._late: set[subprocess.Popen[bytes]] = set()
+        self._running: dict[int, asyncio.TimerHandle] = {}  # by pid
+        self._late: set[int] = set()
 
     @property
     def busy(self) -> bool:
@@ -45,6 +53,16 @@ class Hook:
         self._waiting.append((settings, event | {"instance": self._instance_name}))
         self._start_some()
 
+    def save(self) -> SavedHook:
+        return SavedHook(list(self._running), [event for _, event in self._waiting], self.error)
+
+    def resume(self, saved: SavedHook, settings: Settings) -> None:
+        self.error = saved.error
+        for pid in saved.running:
+            self._watch(pid)
+        for event in saved.waiting:
+            self.tell(settings, event)
+
     async def close(self, patience: float) -> None:
         """The last events get a moment to be told."""
         loop = asyncio.get_running_loop()
@@ -52,8 +70,8 @@ class Hook:
         while self._running and loop.time() < deadline:
             await asyncio.sleep(0.01)
         self._waiting.clear()
-        for process in list(self._running):
-            self._kill(process)
+        for pid in list(self._running):
+            self._kill(pid)
 
     def _start_some(self) -> None:
         while self._waiting and len(self._running) < _AT_ONCE:
@@ -74,21 +92,24 @@ class Hook:
             os.set_blocking(process.stdin.fileno(), False)
             with suppress(OSError), process.stdin:  # it need not read the line, which fits in the pipe
                 process.stdin.write(json.dumps(event).encode() + b"\n")
-            self._running[process] = asyncio.get_running_loop().call_later(TIMEOUT_SECONDS, self._kill, process)
-            self._children.watch_helper(process, self._exited)
+            self._watch(disown(process))
 
-    def _kill(self, process: "subprocess.Popen[bytes]") -> None:
-        self._late.add(process)
+    def _watch(self, pid: int) -> None:
+        self._running[pid] = asyncio.get_running_loop().call_later(TIMEOUT_SECONDS, self._kill, pid)
+        self._children.watch_helper(pid, self._exited)
+
+    def _kill(self, pid: int) -> None:
+        self._late.add(pid)
         with suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
+            os.killpg(pid, signal.SIGKILL)
 
-    def _exited(self, process: "subprocess.Popen[bytes]") -> None:
-        self._running.pop(process).cancel()
-        if process in self._late:
-            self._late.remove(process)
+    def _exited(self, pid: int, exit_code: int) -> None:
+        self._running.pop(pid).cancel()
+        if pid in self._late:
+            self._late.remove(pid)
             self._failed(f"was killed, as it did not finish in time ({TIMEOUT_SECONDS:g} s)")
-        elif process.returncode:
-            self._failed(describe_exit(process.returncode))
+        elif exit_code:
+            self._failed(describe_exit(exit_code))
         else:
             self.error = None
         self._start_some()

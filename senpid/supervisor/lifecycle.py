@@ -12,6 +12,8 @@ news and changes nothing.
 
 from enum import Enum, StrEnum, auto
 
+from msgspec import Struct
+
 
 class State(StrEnum):
     STARTING = auto()
@@ -85,13 +87,12 @@ RETRY_DELAYS = (0.0, 0.25, 0.5, 1.0)
 STABLE_SECONDS = 10.0
 
 
-class Lifecycle:
-    def __init__(self) -> None:
-        self.state = State.SLEEPING
-        self.restarts = 0
-        self._losses = 0  # in a row
-        self._lost = False
-        self._ready_at: float | None = None
+class Lifecycle(Struct):
+    state: State = State.SLEEPING
+    restarts: int = 0
+    losses: int = 0  # in a row
+    lost: bool = False
+    ready_at: float | None = None
 
     def handle(self, event: Event, now: float) -> Action | None:
         """Move on, and return what the caller must do; None if the event is late news."""
@@ -100,28 +101,28 @@ class Lifecycle:
             return None
         self.state, action = move
         if event is Event.READY:
-            self._ready_at = now
+            self.ready_at = now
         elif event is Event.DELAY_OVER:
             self.restarts += 1
         elif self.state is State.STOPPING:
-            self._lost = event is Event.LOST
-            if not self._lost or (self._ready_at is not None and now - self._ready_at >= STABLE_SECONDS):
+            self.lost = event is Event.LOST
+            if not self.lost or (self.ready_at is not None and now - self.ready_at >= STABLE_SECONDS):
                 self.forgive()
-            self._losses += self._lost
-            self._ready_at = None
+            self.losses += self.lost
+            self.ready_at = None
         return action
 
     def forgive(self) -> None:
         """Forget earlier losses, as after a stable run."""
-        self._losses = 0
+        self.losses = 0
 
     @property
     def departure(self) -> Event:
         """The event to send once the tree of a stopping backend has ended."""
-        if not self._lost:
+        if not self.lost:
             return Event.GONE
-        return Event.GONE_RETRY if self._losses <= len(RETRY_DELAYS) else Event.GONE_FOR_GOOD
+        return Event.GONE_RETRY if self.losses <= len(RETRY_DELAYS) else Event.GONE_FOR_GOOD
 
     @property
     def retry_delay(self) -> float:
-        return RETRY_DELAYS[max(self._losses - 1, 0)]
+        return RETRY_DELAYS[max(self.losses - 1, 0)]

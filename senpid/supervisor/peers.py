@@ -2,15 +2,14 @@
 
 import hashlib
 import os
-import re
 from contextlib import suppress
 
 from senpid.instance.tree import environment_of
 from senpid.relay.events import Process
+from senpid.supervisor.process import as_text
 
 # Whoever is behind one of these is elsewhere, and its own folder and variables are nobody's choice.
 _FORWARDERS = frozenset({"sshd", "sshd-session", "ssh", "socat", "systemd-socket-proxyd", "systemd-socket-"})
-_SURROGATES = re.compile("[\ud800-\udfff]")
 _MAX_ENVIRONMENT_CHARS = 1024 * 1024
 
 
@@ -32,6 +31,5 @@ def describe(pid: int, *, with_environment: bool) -> Process:
 
 
 def _usable(environ: dict[str, str]) -> dict[str, str]:
-    """The protocol carries only UTF-8."""
-    variables = {name: value for name, value in environ.items() if name and not _SURROGATES.search(name + value)}
+    variables = as_text(environ)
     return variables if sum(map(len, variables.values())) <= _MAX_ENVIRONMENT_CHARS else {}

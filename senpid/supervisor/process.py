@@ -7,8 +7,9 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections import deque
 from contextlib import suppress
+
+from msgspec import Struct
 
 import senpid
 from senpid.errors import ConfigError, describe
@@ -16,7 +17,7 @@ from senpid.instance import tree
 from senpid.instance.backends import BUILTIN
 from senpid.instance.codex_config import codex_home
 from senpid.instance.config import SNAPSHOT_VARIABLE, snapshot_of
-from senpid.instance.environment import backend_environment, thread_variables
+from senpid.instance.environment import backend_environment
 from senpid.instance.files import fingerprint, make_private_folder
 from senpid.instance.paths import Instance
 from senpid.instance.settings import Settings
@@ -29,6 +30,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _MAX_LINE_BYTES = 4096
 _TAIL_LINES = 10
 _BACKTRACE = re.compile(r"Stack backtrace:|\s+\d+: <unknown>")  # it would push the cause out of the last words
+_SURROGATES = re.compile("[\ud800-\udfff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # A shell costs next to nothing while it waits. Its stdin ends only if the supervisor has died.
 _GUARD_SCRIPT = 'read -r session; read -r _; exec "$@" "$session"'
@@ -80,86 +82,94 @@ def describe_exit(code: int) -> str:
     return f"was killed by {name}"
 
 
-class BackendProcess:
-    """One run of the backend, or of its program with other `arguments`. Raises SenpidError or OSError."""
+def as_text(variables: dict[str, str]) -> dict[str, str]:
+    """Less those that are not UTF-8, which neither the protocol nor a snapshot can carry."""
+    return {name: value for name, value in variables.items() if name and not _SURROGATES.search(name + value)}
 
-    def __init__(
-        self,
-        instance: Instance,
-        settings: Settings,
-        token: str | None,
-        arguments: tuple[str, ...] | None = None,
-        lent: dict[str, str] | None = None,
-    ) -> None:
-        self.configured_environment = backend_environment(instance, settings, os.environ)
-        environment = {
-            name: value for name, value in self.configured_environment.items() if not (token and token in value)
-        }
-        environment |= lent or {}
-        self.account = Account(codex_home(environment)) if settings.kind.has_config else None
-        if settings.kind is BUILTIN:
-            environment[SNAPSHOT_VARIABLE] = snapshot_of(settings.config)
-        self.mark = environment[tree.MARK_VARIABLE] = tree.new_mark(instance)
-        self.program = find_program(instance, settings, environment)
-        self.environment = environment
-        self.variables = thread_variables(settings, environment, tree.MARK_VARIABLE)
-        self._installed_file = senpid.__file__ if settings.command == BUILTIN.command else self.program
-        self._fingerprint = fingerprint(self._installed_file)
-        self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
-        self._secrets = {*secrets_in(environment), *(lent or {}).values(), token or ""}
-        self._partial = b""
-        self._is_logged = arguments is None
-        if arguments is None:
-            make_private_folder(instance.backend_socket.parent)
-            instance.backend_socket.unlink(missing_ok=True)
-            arguments = tuple(word.replace("{socket}", str(instance.backend_socket)) for word in settings.command[1:])
-        make_private_folder(instance.work_folder)
-        self._guard = subprocess.Popen(
-            [*_GUARD, self.mark],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env={name: value for name, value in os.environ.items() if name != tree.MARK_VARIABLE},
-            start_new_session=True,
-        )
+
+def disown(child: "subprocess.Popen[bytes]") -> int:
+    """`Children` reaps it, by the pid that this returns. Popen would try to, and take its exit status."""
+    child.returncode = 0
+    return child.pid
+
+
+class Guard(Struct):
+    """A shell that ends a backend's processes if we die."""
+
+    pid: int | None  # None once it has been reaped
+    pipe: int
+
+    @classmethod
+    def start(cls, mark: str) -> "Guard":
+        reader, writer = os.pipe()
         try:
-            self._child = subprocess.Popen(
-                [self.program, *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                cwd=instance.work_folder,
-                env=environment,
+            shell = subprocess.Popen(
+                [*_GUARD, mark],
+                stdin=reader,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={name: value for name, value in os.environ.items() if name != tree.MARK_VARIABLE},
                 start_new_session=True,
             )
-        except OSError as error:
-            self._dismiss_guard()
-            raise ConfigError(f"cannot run the backend {describe(error)}", "check its first line and format") from None
-        assert self._child.stdout and self._guard.stdin
-        self.pid = self._child.pid
-        with suppress(OSError):
-            os.write(self._guard.stdin.fileno(), b"%d\n" % self.pid)
-        self.output = self._child.stdout
-        os.set_blocking(self.output.fileno(), False)
+        except OSError:
+            os.close(writer)
+            raise
+        finally:
+            os.close(reader)
+        return cls(disown(shell), writer)
 
-    @property
-    def exit_code(self) -> int | None:
-        return self._child.returncode
+    def tell(self, session: int) -> None:
+        with suppress(OSError):
+            os.write(self.pipe, b"%d\n" % session)
+
+    def dismiss(self) -> None:
+        if self.pid:
+            os.kill(self.pid, signal.SIGKILL)
+            os.waitpid(self.pid, 0)
+        os.close(self.pipe)
+
+
+class BackendProcess(Struct, eq=False):
+    """One run of the backend, or of its program with other arguments."""
+
+    pid: int
+    output: int  # a descriptor
+    guard: Guard
+    mark: str
+    program: str
+    environment: dict[str, str]
+    configured_environment: dict[str, str]  # before our own additions and removals
+    secrets: set[str]
+    account: Account | None
+    installed_file: str
+    fingerprint: tuple[int, ...]  # of that file
+    is_logged: bool = True
+    exit_code: int | None = None
+    tail: list[str] = []
+    partial_line: bytes = b""
 
     @property
     def is_outdated(self) -> bool:
-        return self._fingerprint != fingerprint(self._installed_file)
+        return self.fingerprint != fingerprint(self.installed_file)
 
     @property
     def last_words(self) -> str:
         """Its last lines of output, indented to follow a message; empty if it wrote none."""
-        return "".join(f"\n  {line}" for line in self._tail)
+        return "".join(f"\n  {line}" for line in self.tail)
 
     def reaped(self, pid: int, exit_code: int) -> None:
-        """Take an exit that `reap_children` collected."""
-        for child in (self._child, self._guard):
-            if child.pid == pid:
-                child.returncode = exit_code
+        """Take an exit that `Children` collected."""
+        if pid == self.pid:
+            self.exit_code = exit_code
+        elif pid == self.guard.pid:
+            self.guard.pid = None
+
+    def renew_guard(self) -> None:
+        """The old one names the interpreter of the supervisor that started it, which may be gone."""
+        with suppress(OSError):
+            old, self.guard = self.guard, Guard.start(self.mark)
+            self.guard.tell(self.pid)
+            old.dismiss()
 
     def signal(self, number: int) -> None:
         """Signal its whole group: Codex from npm is a wrapper around the real program."""
@@ -170,17 +180,17 @@ class BackendProcess:
     def read_output(self) -> bool | None:
         """Log what it has written. True if there was something, False if not yet, None at the end."""
         try:
-            data = os.read(self.output.fileno(), 65536)
+            data = os.read(self.output, 65536)
         except BlockingIOError:
             return False
-        *lines, partial = (self._partial + (data or b"\n")).split(b"\n")
-        self._partial = partial[: 2 * _MAX_LINE_BYTES]
+        *lines, partial = (self.partial_line + (data or b"\n")).split(b"\n")
+        self.partial_line = partial[: 2 * _MAX_LINE_BYTES]
         for line in lines:
-            text = redact(line[: 2 * _MAX_LINE_BYTES].decode(errors="replace"), self._secrets)
+            text = redact(line[: 2 * _MAX_LINE_BYTES].decode(errors="replace"), self.secrets)
             if text := printable(_COLOUR.sub("", text)[:_MAX_LINE_BYTES].rstrip()):
                 if not _BACKTRACE.fullmatch(text):
-                    self._tail.append(text)
-                if self._is_logged:
+                    self.tail = [*self.tail, text][-_TAIL_LINES:]
+                if self.is_logged:
                     backend_log.info("%s", text)
         return True if data else None
 
@@ -189,15 +199,64 @@ class BackendProcess:
         for _ in range(16):
             if not self.read_output():
                 break
-        self.output.close()
-        self._dismiss_guard()
+        os.close(self.output)
+        self.guard.dismiss()
 
-    def _dismiss_guard(self) -> None:
-        self._guard.kill()
-        self._guard.wait()
-        assert self._guard.stdin
-        self._guard.stdin.close()
 
-    @property
-    def guard_pid(self) -> int:
-        return self._guard.pid
+def spawn(
+    instance: Instance,
+    settings: Settings,
+    token: str | None,
+    arguments: tuple[str, ...] | None = None,
+    lent: dict[str, str] | None = None,
+) -> BackendProcess:
+    """Start the backend, or its program with other `arguments`. Raises SenpidError or OSError."""
+    configured = backend_environment(instance, settings, os.environ)
+    environment = {name: value for name, value in configured.items() if not (token and token in value)} | (lent or {})
+    account = Account.now_in(codex_home(environment)) if settings.kind.has_config else None
+    if settings.kind is BUILTIN:
+        environment[SNAPSHOT_VARIABLE] = snapshot_of(settings.tables)
+    mark = environment[tree.MARK_VARIABLE] = tree.new_mark(instance)
+    program = find_program(instance, settings, environment)
+    installed_file = senpid.__file__ if settings.command == BUILTIN.command else program
+    version, is_logged = fingerprint(installed_file), arguments is None
+    if arguments is None:
+        make_private_folder(instance.backend_socket.parent)
+        instance.backend_socket.unlink(missing_ok=True)
+        arguments = tuple(word.replace("{socket}", str(instance.backend_socket)) for word in settings.command[1:])
+    make_private_folder(instance.work_folder)
+    guard = Guard.start(mark)
+    try:
+        child = subprocess.Popen(
+            [program, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd=instance.work_folder,
+            env=environment,
+            start_new_session=True,
+        )
+    except OSError as error:
+        guard.dismiss()
+        raise ConfigError(f"cannot run the backend {describe(error)}", "check its first line and format") from None
+    guard.tell(child.pid)
+    assert child.stdout
+    with child.stdout:
+        output = os.dup(child.stdout.fileno())
+    os.set_blocking(output, False)
+    environment, configured = as_text(environment), as_text(configured)
+    secrets = {*secrets_in(environment), *(lent or {}).values(), token or ""}
+    return BackendProcess(
+        disown(child),
+        output,
+        guard,
+        mark,
+        program,
+        environment,
+        configured,
+        secrets,
+        account,
+        installed_file,
+        version,
+        is_logged,
+    )

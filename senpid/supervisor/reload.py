@@ -16,7 +16,7 @@ from senpid.supervisor.backend import Backend
 from senpid.supervisor.conditions import Progress
 from senpid.supervisor.endpoints import Endpoints
 from senpid.supervisor.lifecycle import Event, State
-from senpid.supervisor.process import BackendProcess, describe_exit, find_program
+from senpid.supervisor.process import describe_exit, find_program, spawn
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,11 @@ class Reloader:
         self._wanted: Settings
         self._swap: asyncio.Task[SenpidError | None] | None = None
         self._checking = asyncio.Lock()
+
+    @property
+    def is_busy(self) -> bool:
+        """With more than waiting for a quiet moment."""
+        return self._checking.locked() or (self._swap is not None and not self._swap.done() and self.obstacle is None)
 
     async def reload(self, timeout: float, now: bool, progress: Progress) -> Settings:
         """Raises SenpidError if nothing changed, or the swap is still pending after the timeout."""
@@ -79,7 +84,7 @@ class Reloader:
 
     async def _try(self, settings: Settings, token: str | None, arguments: tuple[str, ...], fault: str) -> None:
         children = self._backend.children
-        trial = BackendProcess(self._backend.instance, settings, token, arguments)
+        trial = spawn(self._backend.instance, settings, token, arguments)
         children.watch(trial)
         try:
             await children.exits_within(trial, _CHECK_SECONDS)

@@ -1,9 +1,12 @@
 """What a supervisor holds: the lock, the listening sockets and the record."""
 
 import logging
+import socket
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Self
+from typing import BinaryIO, Self
+
+from msgspec import Struct
 
 from senpid.errors import SenpidError, describe
 from senpid.instance import lock
@@ -25,31 +28,83 @@ class AlreadyRunning(SenpidError):
         super().__init__(f"instance {instance.name} is already running", f"see {instance.command('status')}")
 
 
+class SavedSocket(Struct):
+    descriptor: int
+    inherited: bool
+    inode: int | None
+    asked: TcpAddress | None = None  # its port may be 0
+    attached: bool = False
+
+    @classmethod
+    def of(cls, bound: BoundSocket, asked: Address | None = None, attached: bool = False) -> "SavedSocket":
+        tcp = asked if isinstance(asked, TcpAddress) else None
+        return cls(bound.socket.fileno(), bound.inherited, bound.inode, tcp, attached)
+
+    def bound(self) -> BoundSocket:
+        return BoundSocket(socket.socket(fileno=self.descriptor), inherited=self.inherited, inode=self.inode)
+
+
+class SavedResources(Struct):
+    lock: int
+    control: SavedSocket
+    sockets: list[SavedSocket]
+    unused: list[SavedSocket]  # of systemd's
+
+    @property
+    def descriptors(self) -> list[int]:
+        return [self.lock, *(each.descriptor for each in (self.control, *self.sockets, *self.unused))]
+
+
 class Resources:
-    def __init__(self, instance: Instance, flags: Flags) -> None:
-        self.instance, self.flags = instance, flags
+    def __init__(self, instance: Instance, flags: Flags, saved: SavedResources | None = None) -> None:
+        self.instance, self.flags, self._saved = instance, flags, saved
         self.sockets: dict[Address, BoundSocket] = {}  # by the address asked for, whose port may be 0
         self._attached: UnixAddress | None = None
         self._inherited = [BoundSocket(sock, inherited=True) for sock in inherited_sockets()]
 
     def __enter__(self) -> Self:
-        self._take_lock()
-        self.found_stale_record = self.instance.record_file.exists()
-        self._bind_control()
+        if self._saved:
+            self._resume(self._saved)
+        else:
+            self._take_lock()
+            self.found_stale_record = self.instance.record_file.exists()
+            self._bind_control()
         self._write_record()
         return self
+
+    def save(self) -> SavedResources:
+        unused = [each for each in self._inherited if each not in self.sockets.values() and each.socket.fileno() >= 0]
+        return SavedResources(
+            self._lock.fileno(),
+            SavedSocket.of(self.control),
+            [SavedSocket.of(bound, address, address == self._attached) for address, bound in self.sockets.items()],
+            [*map(SavedSocket.of, unused)],
+        )
+
+    def _resume(self, saved: SavedResources) -> None:
+        self._lock: BinaryIO = open(saved.lock, "ab", buffering=0)  # noqa: SIM115
+        self.control = saved.control.bound()
+        for each in saved.sockets:
+            bound = each.bound()
+            self.sockets[each.asked or bound.address] = bound
+            if each.attached and isinstance(bound.address, UnixAddress):
+                self._attached = bound.address
+        self._inherited = [
+            *(each for each in self.sockets.values() if each.inherited),
+            *map(SavedSocket.bound, saved.unused),
+        ]
 
     def __exit__(self, *exc_info: object) -> None:
         for bound in (*self.sockets.values(), self.control):
             bound.close()
         follow_socket(self.instance)
         with suppress(OSError):
-            if self._lock_inode == self.instance.lock_file.stat().st_ino:
+            if lock.is_current(self.instance, self._lock):
                 self.instance.record_file.unlink(missing_ok=True)
                 self.instance.backend_socket.unlink(missing_ok=True)
                 for folder in (self.instance.backend_socket.parent, self.instance.socket_folder):
                     folder.rmdir()
-        self._lock.release()
+        self._lock.close()
 
     @property
     def urls(self) -> list[str]:
@@ -99,7 +154,7 @@ class Resources:
     def repair(self) -> bool:
         """Put back what was deleted, and say whether any socket is new. Raises AlreadyRunning if too late."""
         instance = self.instance
-        if not instance.lock_file.exists() or instance.lock_file.stat().st_ino != self._lock_inode:
+        if not lock.is_current(instance, self._lock):
             self._take_lock()
             reopen_log()
         if not instance.record_file.exists():
@@ -125,7 +180,7 @@ class Resources:
         held = lock.acquire(self.instance)
         if held is None:
             raise AlreadyRunning(self.instance)
-        self._lock, self._lock_inode = held, self.instance.lock_file.stat().st_ino
+        self._lock = held
 
     def _bind_control(self) -> None:
         make_private_folder(self.instance.socket_folder)

@@ -15,7 +15,15 @@ _SPARE_DESCRIPTORS = 48  # about what a few more threads need
 
 
 def status_of(
-    backend: Backend, resources: Resources, *, stopping: bool, reload_pending: bool, changes: list[str], verbose: bool
+    backend: Backend,
+    resources: Resources,
+    *,
+    stopping: bool,
+    reload_pending: bool,
+    changes: list[str],
+    code_changed: bool,
+    reexecs: int,
+    verbose: bool,
 ) -> Json:
     relay, process, settings, urls, now = (
         backend.relay,
@@ -32,6 +40,8 @@ def status_of(
         "name": backend.instance.name,
         "pid": os.getpid(),
         "version": __version__,
+        "code_changed": code_changed,
+        "reexecs": reexecs,
         "listen": urls[0],
         "listeners": urls,
         "token_file": str(token_file) if token_file else None,

@@ -1,9 +1,11 @@
 """A link that carries JSON lines, on a socket or on stdio."""
 
+from msgspec.structs import replace
+
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Frame
 from senpid.transport.lines import TOO_LONG, LineReader
-from senpid.transport.link import Link, Peer
+from senpid.transport.link import Link, Peer, SavedLink, Stage
 
 _LARGE_BYTES = 1024 * 1024
 
@@ -26,6 +28,15 @@ class LineLink(Link):
             self._write(b"\n")
         else:
             self._write(bytes(frame) + b"\n")
+
+    def save(self) -> SavedLink:
+        return replace(
+            super().save(), stage=Stage.LINES, unread=bytes(self.reader.unread), skipping=self.reader.skipping
+        )
+
+    def resume(self, saved: SavedLink) -> None:
+        self.reader.skipping = saved.skipping
+        super().resume(saved)
 
     def data_received(self, data: bytes) -> None:
         if self.closed:

@@ -1,10 +1,14 @@
 """One peer's connection, and the queue that keeps a slow peer from holding up the others."""
 
 import asyncio
+import socket
 from collections import deque
 from collections.abc import Callable
+from enum import StrEnum, auto
 from itertools import takewhile
-from typing import NamedTuple, cast
+from typing import cast
+
+from msgspec import Struct
 
 from senpid.protocol import close_codes
 from senpid.protocol.envelope import Frame
@@ -14,10 +18,32 @@ _WRITE_BYTES = 256 * 1024
 _LINGER_SECONDS = 60.0  # how long a closed link waits for its peer to read the rest
 
 
-class Peer(NamedTuple):
+class Peer(Struct, frozen=True):
     kind: str  # unix, tcp or stdio
     pid: int | None = None
     address: str | None = None
+
+
+class Stage(StrEnum):
+    DIALLING = auto()
+    UPGRADING = auto()
+    WEBSOCKET = auto()
+    LINES = auto()
+
+
+class SavedLink(Struct, omit_defaults=True):
+    """What it takes to carry on with a link after an exec."""
+
+    peer: Peer
+    stage: Stage
+    descriptor: int | None = None
+    number: int = 0  # its owner's name for it
+    closed: bool = False
+    unread: bytes = b""  # the start of a message
+    skipping: bool = False  # that message is too long
+    unsent: bytes = b""
+    largest: int = 0
+    early: list[bytes] = []  # messages that wait for the upgrade
 
 
 class Link(asyncio.Protocol):
@@ -36,6 +62,9 @@ class Link(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self.finished: asyncio.Future[None] = self._loop.create_future()
         self._transport: asyncio.WriteTransport | None = None
+        self._socket: socket.socket | None = None
+        self._attaching: asyncio.Task[object] | None = None
+        self._leaving = b""  # the latest write, while the transport has some of it
         self._queue: deque[bytes | memoryview] = deque()
         self._largest = 0
         self._paused = True
@@ -65,6 +94,38 @@ class Link(asyncio.Protocol):
             self._paused = True
             transport.abort()
 
+    def save(self) -> SavedLink:
+        """This changes nothing."""
+        is_open = self._socket is not None and not (self._aborted or self.finished.done())
+        held = self._transport.get_write_buffer_size() if self._transport and is_open else 0
+        return SavedLink(
+            self.peer,
+            Stage.UPGRADING,
+            self._socket.fileno() if self._socket and is_open else None,
+            closed=self.closed or not is_open,
+            unsent=b"".join([self._leaving[len(self._leaving) - held :], *self._queue]),
+            largest=self._largest + held,
+        )
+
+    def resume(self, saved: SavedLink) -> None:
+        """Carry on from `save`."""
+        if saved.descriptor is None:
+            self._loop.call_soon(self.connection_lost, None)
+            return
+        if saved.unsent:
+            self._queue.append(memoryview(saved.unsent))
+            self.backlog, self._largest = len(saved.unsent), saved.largest
+        if saved.closed:
+            self._mark_closed()
+            self._linger = self._loop.call_later(_LINGER_SECONDS, self.abort)
+        elif saved.unread:
+            self.data_received(saved.unread)
+        self.attach(socket.socket(fileno=saved.descriptor))
+
+    def attach(self, sock: socket.socket) -> None:
+        self._socket = sock
+        self._attaching = self._loop.create_task(self._loop.connect_accepted_socket(lambda: self, sock))
+
     def _say_goodbye(self, code: int, reason: str) -> None:
         """Queue whatever tells the peer why the link closes."""
 
@@ -89,6 +150,8 @@ class Link(asyncio.Protocol):
             # The first message leaves at once; those that follow in this pass of the loop share a write.
             assert self._transport
             self._transport.write(data)
+            if self._paused:
+                self._leaving = data
         else:
             self._queue += (data, rest) if rest else (data,)
             self.backlog += size
@@ -121,7 +184,9 @@ class Link(asyncio.Protocol):
                 batch.append(data)
                 room -= len(data)
             self.backlog -= _WRITE_BYTES - room
-            transport.write(b"".join(batch))
+            transport.write(written := b"".join(batch))
+            if self._paused:
+                self._leaving = written
         if not queue:
             self._largest = 0
             if self.closed and transport and not transport.is_closing():
@@ -129,6 +194,7 @@ class Link(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.WriteTransport, transport)
+        self._transport.set_write_buffer_limits(0)  # so it holds only the end of the latest write, which `save` needs
         if self._aborted:
             self.abort()
         else:
@@ -138,7 +204,7 @@ class Link(asyncio.Protocol):
         self._paused = True
 
     def resume_writing(self) -> None:
-        self._paused = False
+        self._paused, self._leaving = False, b""
         self._loop.call_soon(self._flush)
 
     def connection_lost(self, exc: Exception | None) -> None:

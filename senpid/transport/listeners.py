@@ -10,16 +10,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 
+from msgspec.structs import replace
 from websockets.http11 import Request, Response
+from websockets.protocol import CONNECTING, OPEN, State
 from websockets.server import ServerProtocol
 
 from senpid.errors import describe
 from senpid.protocol import close_codes, limits
 from senpid.transport import lines
 from senpid.transport.line_link import LineLink
-from senpid.transport.link import Link, Peer
+from senpid.transport.link import Link, Peer, SavedLink, Stage
 from senpid.transport.sockets import BoundSocket, raise_descriptor_limit
-from senpid.transport.websocket import QUIET, WebSocketLink
+from senpid.transport.websocket import END_OF_HEAD, QUIET, WebSocketLink
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +62,23 @@ class Listeners:
     def upgrading(self) -> bool:
         """Whether a client has connected and not yet been admitted or refused."""
         return any(not link.closed for link in self._strangers)
+
+    @property
+    def links(self) -> list[Link]:
+        return [*self._strangers, *self._admitted]
+
+    def resume(self, saved: SavedLink) -> Link:
+        """Carry on with a link that was saved. `on_link` hears only of one that is admitted from now on."""
+        link: _Accepted
+        if saved.stage is Stage.LINES:
+            link = _AcceptedLines(saved.peer)
+        else:
+            link = _AcceptedLink(
+                saved.peer, self._answer, self._admit, OPEN if saved.stage is Stage.WEBSOCKET else CONNECTING
+            )
+        (self._add_stranger if saved.stage is Stage.UPGRADING else self._add_admitted)(link)
+        link.resume(saved)
+        return link
 
     def add(self, bound: BoundSocket) -> None:
         self.sockets.append(bound)
@@ -118,14 +137,21 @@ class Listeners:
             oldest = next(iter(self._strangers))
             del self._strangers[oldest]
             oldest.abort()
-        link = _AcceptedLink(sock, self._answer, self._admit)
+        link = _AcceptedLink(_peer_of(sock), self._answer, self._admit, CONNECTING)
+        self._add_stranger(link)
+        link.attach(sock)
+
+    def _add_stranger(self, link: "_Accepted") -> None:
         self._strangers[link] = None
         link.finished.add_done_callback(lambda _: self._strangers.pop(link, None))
 
-    def _admit(self, link: "_Accepted") -> None:
-        self._strangers.pop(link, None)
+    def _add_admitted(self, link: "_Accepted") -> None:
         self._admitted.add(link)
         link.finished.add_done_callback(lambda _: self._admitted.discard(link))
+
+    def _admit(self, link: "_Accepted") -> None:
+        self._strangers.pop(link, None)
+        self._add_admitted(link)
         self._on_link(link)
 
     def _answer(self, peer: Peer, request: Request) -> tuple[HTTPStatus, str] | None:
@@ -177,8 +203,8 @@ class _Accepted(Link):
 class _AcceptedLines(LineLink, _Accepted):
     """A client that has upgraded to JSON lines."""
 
-    def __init__(self, peer: Peer, transport: asyncio.WriteTransport) -> None:
-        super().__init__(peer)
+    def take_over(self, transport: asyncio.WriteTransport, sock: socket.socket | None) -> None:
+        self._socket = sock
         transport.set_protocol(self)
         self.connection_made(transport)
         self._write(b"HTTP/1.1 101 Switching Protocols\r\n" + lines.UPGRADE_HEADERS)
@@ -198,24 +224,30 @@ class _AcceptedLink(WebSocketLink, _Accepted):
 
     def __init__(
         self,
-        sock: socket.socket,
+        peer: Peer,
         answer: Callable[[Peer, Request], tuple[HTTPStatus, str] | None],
         admit: Callable[[_Accepted], None],
+        state: State,
     ) -> None:
-        self._server = ServerProtocol(max_size=limits.MAX_REQUEST_BYTES, logger=QUIET)
-        super().__init__(_peer_of(sock), self._server)
+        self._server = ServerProtocol(state=state, max_size=limits.MAX_REQUEST_BYTES, logger=QUIET)
+        super().__init__(peer, self._server, limits.MAX_REQUEST_BYTES)
         self._answer, self._admit = answer, admit
-        self._head: bytes | None = b""
-        self._deadline = self._loop.call_later(limits.MAX_UPGRADE_SECONDS, self.abort)
-        self.finished.add_done_callback(lambda _: self._deadline.cancel())
-        self._attaching = self._loop.create_task(self._loop.connect_accepted_socket(lambda: self, sock))
+        self._head = None if state is OPEN else b""
+        if state is not OPEN:
+            self._deadline = self._loop.call_later(limits.MAX_UPGRADE_SECONDS, self.abort)
+            self.finished.add_done_callback(lambda _: self._deadline.cancel())
+
+    def save(self) -> SavedLink:
+        if self._server.state is CONNECTING:
+            return replace(super().save(), stage=Stage.UPGRADING, unread=self._head or b"")
+        return super().save()
 
     def data_received(self, data: bytes) -> None:
         if self._head is None or self.closed:
             super().data_received(data)
             return
         received = self._head + data
-        head, ended, rest = received.partition(b"\r\n\r\n")
+        head, ended, rest = received.partition(END_OF_HEAD)
         if not head[:1].isupper():
             self._refuse(HTTPStatus.BAD_REQUEST, _EXPECTED)
         elif len(head) > limits.MAX_UPGRADE_BYTES:
@@ -249,7 +281,9 @@ class _AcceptedLink(WebSocketLink, _Accepted):
 
     def _hand_over_to_lines(self) -> Link:
         assert self._transport
-        link, self._transport = _AcceptedLines(self.peer, self._transport), None
+        link = _AcceptedLines(self.peer)
+        link.take_over(self._transport, self._socket)
+        self._transport = None
         self.connection_lost(None)
         self._admit(link)
         return link

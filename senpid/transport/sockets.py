@@ -28,7 +28,7 @@ class AddressTaken(SenpidError):
 class BoundSocket:
     """A listening socket, and its file if we made one."""
 
-    def __init__(self, sock: socket.socket, *, inherited: bool = False) -> None:
+    def __init__(self, sock: socket.socket, *, inherited: bool = False, inode: int | None = None) -> None:
         self.socket = sock
         self.inherited = inherited
         name = sock.getsockname()
@@ -37,7 +37,7 @@ class BoundSocket:
             self.address = UnixAddress(Path(os.fsdecode(name)))
         else:
             self.address = TcpAddress(name[0], name[1])
-        self._inode = self._inode_now()
+        self.inode = inode or self._inode_now()
         sock.setblocking(False)
 
     def _inode_now(self) -> int | None:
@@ -49,7 +49,7 @@ class BoundSocket:
     @property
     def reachable(self) -> bool:
         """False once the socket's file has been deleted or replaced."""
-        return isinstance(self.address, TcpAddress) or (self._inode_now() or -1) == self._inode
+        return isinstance(self.address, TcpAddress) or (self._inode_now() or -1) == self.inode
 
     def close(self) -> None:
         if isinstance(self.address, UnixAddress) and self.reachable and not self.inherited:

@@ -61,8 +61,9 @@ class Client:
         self._reader.close()
         self._writer.close()
 
-    def initialize(self):
-        hello = {"clientInfo": {"name": "bench", "version": "1.0"}, "capabilities": {"experimentalApi": True}}
+    def initialize(self, mute=()):
+        capabilities = {"experimentalApi": True, "optOutNotificationMethods": mute}
+        hello = {"clientInfo": {"name": "bench", "version": "1.0"}, "capabilities": capabilities}
         check("userAgent" in self.call("initialize", hello), "initialize gave no userAgent")
         self._write(self._frame(b'{"method":"initialized"}'))
         return self

@@ -47,12 +47,12 @@ class Server:
         check(process.returncode == 0 and expect in output, f"{command} exited {process.returncode}: {output[-500:]}")
         return took
 
-    def connect(self, url=None, token=None, *, patience=PATIENCE_SECONDS):
+    def connect(self, url=None, token=None, *, patience=PATIENCE_SECONDS, mute=()):
         """An initialized client, as soon as the server takes one."""
         deadline = now() + patience * 1000
         while True:
             try:
-                return self._clients.enter_context(SocketClient(url or self.url, token)).initialize()
+                return self._clients.enter_context(SocketClient(url or self.url, token)).initialize(mute)
             except (OSError, Wrong):
                 check(now() < deadline, f"not in {patience:g} s")
                 time.sleep(0.001)

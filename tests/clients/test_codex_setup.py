@@ -77,7 +77,7 @@ def test_a_token_refresh_is_no_change_but_another_person_is(scratch):
         (scratch / "auth.json").write_text(json.dumps({"tokens": tokens, "last_refresh": access_token}))
 
     store("one", "a")
-    account = Account(scratch)
+    account = Account.now_in(scratch)
     store("one", "bb")
     assert not account.has_changed()
     (scratch / "auth.json").write_text('{"tok')

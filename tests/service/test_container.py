@@ -1,6 +1,7 @@
 """`start --foreground` as PID 1."""
 
 import asyncio
+import json
 import os
 import shutil
 import signal
@@ -64,12 +65,13 @@ async def test_it_reaps_orphans_logs_to_stderr_and_drains_on_sigterm(user, model
 
         turn = await peer.start_turn(await peer.start_thread(), "hold on")
         await peer.event("item/agentMessage/delta")
+        assert json.loads((await user.arun("reexec", "--json")).stdout)["pid"] == 1
         container.init.send_signal(signal.SIGTERM)
         await until(lambda: user.status()["stopping"])
         model.release("on")
         assert (await peer.ending(turn))["status"] == "completed"
         code, stderr = await container.exit()
-        assert code == 0 and "starting as pid 1" in stderr and "got SIGTERM" in stderr
+        assert code == 0 and "starting as pid 1" in stderr and "taken over" in stderr and "got SIGTERM" in stderr
 
 
 async def test_readyz_fails_while_the_backend_has_failed(user, scratch):

@@ -49,6 +49,7 @@ def test_the_life_of_an_agent(mac):
     assert mac.plist.stat().st_mode & 0o777 == 0o644
     assert mac.install(*LAUNCHD)["pid"] == found["pid"] and runs(mac) == 1
     thread = mac.json("ask", "say one")["thread"]
+    assert mac.json("reexec")["pid"] == found["pid"] and runs(mac) == 1
 
     os.kill(found["pid"], signal.SIGKILL)
     wait_until(lambda: recorded_pid(mac.instance) not in (None, found["pid"]))

@@ -1,44 +1,25 @@
 """The wheel, the sdist, completion, and the manual's examples."""
 
 import shutil
-import subprocess
 import sys
-import sysconfig
 import tarfile
-import venv
 import zipfile
 from pathlib import Path
 
 import pytest
 
+from tests.support.installs import copy_checkout, make_virtualenv, pip_install, run
 from tests.support.pages import ROOT, examples
-
-SOURCES = ("senpid", "cli", "systemd", "launchd", "pyproject.toml", "README.md", ".gitignore")
-
-
-def run(*argv, **options):
-    done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.fixture
 def checkout(scratch):
-    copy = scratch / "checkout"
-    copy.mkdir()
-    for name in SOURCES:
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, copy / name)
-    return copy
+    return copy_checkout(scratch / "checkout")
 
 
 def install_and_use(user, requirement):
-    """In a virtualenv that borrows our dependencies, so that no index is needed, but not our checkout."""
-    folder = user.folder / "venv"
-    venv.create(folder, symlinks=True)
-    [packages] = folder.glob("lib/*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    offline = ("--no-index", "--no-deps", "--no-build-isolation", "--no-compile", "--ignore-installed")
-    run(folder / "bin/python", "-m", "pip", "install", *offline, requirement, cwd=user.folder)
+    packages = make_virtualenv(folder := user.folder / "venv")
+    pip_install(folder, requirement)
     shutil.rmtree(user.folder / "checkout")
     where = run(
         folder / "bin/python", "-c", "import senpid, senpid_cli; print(*senpid.__path__, *senpid_cli.__path__)", cwd="/"

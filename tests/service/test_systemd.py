@@ -66,6 +66,22 @@ async def test_idle_is_no_process_and_a_connection_brings_back_its_threads(login
     assert login.json("wake")["backend"]["state"] == "running"
 
 
+async def test_a_reexec_keeps_the_watchdog_and_the_sockets_of_systemd(login, model):
+    login.drop_in("[Service]\nWatchdogSec=4\n")
+    found = login.install("--listen", f"ws://127.0.0.1:{free_port()}")
+    async with login.peer() as peer:
+        turn = await peer.start_turn(await peer.start_thread(), "hold on")
+        after = json.loads((await login.arun("reexec", "--json")).stdout)
+        fed = login.unit("WatchdogTimestampMonotonic")
+        await until(lambda: login.unit("WatchdogTimestampMonotonic") != fed)
+        model.release("on")
+        assert (await peer.ending(turn))["status"] == "completed"
+    assert (after["pid"], after["socket_activated"], login.unit("NRestarts")) == (found["pid"], True, "0")
+    go_idle(login)
+    assert login.json("reexec")["waiting_on_socket"] and not login.processes()
+    assert login.json("ask", "say back")["text"] == "back"
+
+
 async def test_an_idle_timeout_ends_it_and_no_client_is_lost_in_the_handover(login):
     login.install("--idle-timeout", "100ms", "--", *STAND_IN)
     for leaving in ("is sleeping", "leaving the sockets", "info: stopped"):

@@ -2,6 +2,7 @@
 
 import json
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -312,7 +313,7 @@ def test_what_the_relay_remembers_stays_bounded():
         world.wait(20)
         world.sleep_if_quiet()
         world.settle()
-        sizes.append(len(world.relay.snapshot()))
+        sizes.append(len(msgspec.json.encode(world.relay.state)))
     assert max(sizes[600:]) < 1.02 * max(sizes[:600])
 
 

@@ -8,6 +8,8 @@ import collections
 import itertools
 import json
 
+import msgspec
+
 from senpid.relay import actions, events
 from senpid.relay.permissions import Settings
 from senpid.relay.relay import Relay
@@ -175,8 +177,8 @@ class World:
         self.order(events.Retire)
 
     def take_snapshot(self):
-        before, self.relay = self.relay, Relay.restored(self.relay.snapshot())
-        assert self.relay._state == before._state
+        before, self.relay = self.relay, Relay(msgspec.json.decode(msgspec.json.encode(self.relay.state), type=State))
+        assert self.relay.state == before.state
 
     def pass_time(self, seconds):
         self.time += seconds

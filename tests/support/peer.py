@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import sys
 
 from websockets.asyncio.client import connect, unix_connect
 from websockets.exceptions import ConnectionClosed
@@ -31,15 +32,17 @@ class Peer:
         self._ids = itertools.count(1)
         self._changed = asyncio.Event()
 
-    async def __aenter__(self):
+    async def _connect(self):
         options = {"max_size": None, "compression": None, "ping_interval": None, "proxy": None}
         options |= {"open_timeout": DEADLINE, "close_timeout": 1}
         if self.token:
             options["additional_headers"] = {"Authorization": f"Bearer {self.token}"}
         if self.url.startswith("unix://"):
-            self.socket = await unix_connect(self.url.removeprefix("unix://"), "ws://localhost/rpc", **options)
-        else:
-            self.socket = await connect(self.url, **options)
+            return await unix_connect(self.url.removeprefix("unix://"), "ws://localhost/rpc", **options)
+        return await connect(self.url, **options)
+
+    async def __aenter__(self):
+        self.socket = await self._connect()
         self._reader = asyncio.create_task(self._read())
         if self.hello:
             self.greeting = await self.call("initialize", self.hello)
@@ -140,3 +143,33 @@ class Peer:
         ending = await self.ending(turn, since)
         assert ending["status"] == "completed", ending
         return self.answer_of(turn, since)
+
+
+class StdioPeer(Peer):
+    """The same through `senpid stdio`."""
+
+    def __init__(self, senpid):
+        super().__init__(senpid.url)
+        self._senpid = senpid
+
+    async def _connect(self):
+        pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE, "limit": 2**28}
+        argv = [sys.executable, "-m", "senpid_cli", "stdio"]
+        return _Lines(await asyncio.create_subprocess_exec(*argv, env=self._senpid.env, **pipes))
+
+
+class _Lines:
+    close_code = 1000
+
+    def __init__(self, process):
+        self._process = process
+
+    def __aiter__(self):
+        return self._process.stdout
+
+    async def send(self, text):
+        self._process.stdin.write(text.encode() + b"\n")
+
+    async def close(self):
+        self._process.stdin.close()
+        await self._process.wait()

@@ -12,7 +12,7 @@ from senpid.manage import owned
 from senpid.manage.doctor.findings import FAIL, OK, WARN, Verdict
 from senpid.manage.doctor.patient import Patient
 from senpid.manage.services import missing_variables
-from senpid.manage.status import exit_code_of
+from senpid.manage.status import exit_code_of, way_to_upgrade
 
 _ENOUGH_DESCRIPTORS = 1024
 
@@ -33,8 +33,14 @@ def health(patient: Patient) -> Iterator[Verdict]:
     elif exit_code_of(found):
         cause = f": {backend['error']}" if backend.get("error") else ""
         yield FAIL, f"its backend is {backend['state']}{cause}", f"see {run('logs')}, then run {run('reload --now')}"
+    elif found.get("code_changed"):
+        yield WARN, "senpid's own code has changed on disk", f"run {run('reload')}"
     elif found.get("cli_version"):
-        yield WARN, f"it is senpid {found['version']}, and this is {found['cli_version']}", f"run {run('restart')}"
+        yield (
+            WARN,
+            f"it is senpid {found['version']}, and this is {found['cli_version']}",
+            f"run {run(way_to_upgrade(found))}",
+        )
     elif found.get("needs_reload"):
         yield from ((WARN, change, f"run {run('reload')}") for change in found["needs_reload"])
     elif backend.get("binary_changed"):

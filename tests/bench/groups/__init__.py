@@ -10,6 +10,7 @@ GROUPS = (
     "relay",
     "lifecycle",
     "sleep",
+    "upgrades",
     "interfaces",
     "commands",
     "job_commands",

@@ -13,7 +13,7 @@ SUPERVISOR_IMPORTS = "the supervisor's imports"
 OWN_START = "the backend's own start"
 FLOORS = {
     CLI_IMPORTS: "import click, json, socket, platformdirs",
-    SUPERVISOR_IMPORTS: "import asyncio, click, filelock, json, msgspec, platformdirs, psutil, tomllib,"
+    SUPERVISOR_IMPORTS: "import asyncio, click, json, msgspec, platformdirs, psutil, tomllib,"
     " websockets.asyncio.client, websockets.asyncio.server",
 }
 
