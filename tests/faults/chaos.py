@@ -30,6 +30,8 @@ class Chaos:
         self.kills = collections.Counter()
 
     async def begin(self):
+        config = self.senpid.instance.config_file.read_text().removeprefix("[instances.default]\n")
+        self.senpid.configure(f'[instances.default]\nthread_idle_timeout = "50ms"\n{config}')
         await self.senpid.arun("start")
         async with self.senpid.peer() as peer:
             self.thread = await peer.start_thread(sandbox="workspace-write", approvalPolicy="never")

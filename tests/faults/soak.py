@@ -64,7 +64,7 @@ def main(kind="builtin", turns=10_000, sleeps=1000):
         ScriptedModel(record=False) as model,
         Senpid(Path(folder)) as senpid,
     ):
-        senpid.use(kind, model).start()
+        senpid.use(kind, model).start("--thread-idle-timeout", "20ms")  # so threads also sleep one by one
         samples = asyncio.run(soak(senpid, int(turns), int(sleeps)))
     print(*samples, sep="\n")
     half, last = samples[SAMPLES // 2 - 1], samples[-1]

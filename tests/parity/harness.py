@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import warnings
 from dataclasses import dataclass
 
 from tests.parity import races
@@ -14,7 +13,7 @@ from tests.parity.stage import play
 from tests.parity.targets import BUILTIN, DIRECT, RELAYED, SLEEPING, serve
 
 TARGETS = (RELAYED, SLEEPING, BUILTIN)
-REPLAYS = 2
+REPLAYS = 2  # of plain Codex, whose first run may have had a rare race
 
 
 @dataclass
@@ -52,23 +51,13 @@ def reference(scenario, codex, mute):
 
 
 def judge(scenario, target, codex, allowlist=ALLOWLIST):
-    """Codex has races too rare to list, so a difference counts once new runs of Codex have it too.
-
-    The built-in server is played only once: what it sent must be what some run of Codex sent.
-    """
+    """What the target sent, in its one run, must be what some run of plain Codex sent."""
     mute = CODEX_ONLY if target == BUILTIN else ()
     actual = record(scenario, target, codex)
     verdict = _verdict_on(reference(scenario, codex, mute), actual, scenario, target, allowlist)
-    earlier = []
     for _ in range(REPLAYS):
-        if not verdict.differences:
-            break
-        earlier.append(verdict.differences[0])
-        if target != BUILTIN:
-            actual = record(scenario, target, codex)
-        verdict = _verdict_on(record(scenario, DIRECT, codex, mute), actual, scenario, target, allowlist)
-    if earlier and not verdict.differences:
-        warnings.warn(f"{scenario}, {target}: gone in a new run of Codex: {earlier[0]}", stacklevel=2)
+        if verdict.differences:
+            verdict = _verdict_on(record(scenario, DIRECT, codex, mute), actual, scenario, target, allowlist)
     return verdict
 
 

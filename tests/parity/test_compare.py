@@ -149,16 +149,11 @@ def differs(monkeypatch, target, codex_sends, target_sends):
         return harness.Recording(recording({"alice": [note(next(plays[played]))]}), 0)
 
     monkeypatch.setattr(harness, "record", record)
-    monkeypatch.setattr(harness, "reference", harness.reference.__wrapped__)
+    monkeypatch.setattr(harness, "reference", lambda scenario, codex, mute: record(scenario, DIRECT, codex))
     return bool(harness.judge("turn", target, "codex", allowlist=()).differences)
 
 
-@pytest.mark.parametrize(("target", "codex_sends", "target_sends"), [(BUILTIN, "xa", "a"), (RELAYED, "aa", "xa")])
-def test_one_odd_run_of_codex_is_reported_but_does_not_count(monkeypatch, target, codex_sends, target_sends):
-    with pytest.warns(UserWarning, match="gone in a new run of Codex"):
-        assert not differs(monkeypatch, target, codex_sends, target_sends)
-
-
-@pytest.mark.parametrize(("target", "target_sends"), [(BUILTIN, "xaa"), (RELAYED, "xyx")])
-def test_a_difference_that_stays_counts_as_does_one_odd_run_of_the_built_in_server(monkeypatch, target, target_sends):
-    assert differs(monkeypatch, target, "aaa", target_sends)
+@pytest.mark.parametrize("target", [BUILTIN, RELAYED])
+def test_one_odd_run_of_plain_codex_does_not_count_and_one_of_senpid_does(monkeypatch, target):
+    assert not differs(monkeypatch, target, "xa", "a")
+    assert differs(monkeypatch, target, "aaa", "xaa")

@@ -10,6 +10,7 @@ GROUPS = (
     "relay",
     "lifecycle",
     "sleep",
+    "crowds",
     "upgrades",
     "interfaces",
     "commands",
