@@ -18,7 +18,11 @@ from senpid_cli.status import show_status
 
 Callback = Callable[..., Any]
 _SETTING_OPTIONS = (
-    click.option("--backend", metavar="KIND", help="builtin, codex, senpi or command [default: the last one]."),
+    click.option(
+        "--backend",
+        metavar="KIND",
+        help="builtin, codex, claude, opencode, acp, senpi or command [default: the last one].",
+    ),
     click.option("--listen", metavar="URL", multiple=True, help="Also listen on ws://IP:PORT or unix:///PATH."),
     click.option("--ws-auth", metavar="FILE|off", help="The token file for ws:// [default: the instance's own]."),
     click.option("--idle-timeout", metavar="T|never", help="Stop an idle backend after this [default: 10m]."),

@@ -22,6 +22,7 @@ class BackendKind(NamedTuple):
     has_config: bool = False  # Codex's, with its defaults for new threads
     echoes_resume: bool = False  # it tells every client the thread's goal at each resume
     names_clients: bool = False  # in the userAgent of its `initialize` reply
+    speaks_acp: bool = False  # its command is an ACP agent's, which senpid's own app-server runs for each thread
 
 
 BUILTIN = BackendKind(
@@ -72,4 +73,18 @@ SENPI = BackendKind(
 )
 COMMAND = BackendKind("command", (), variables=("*",))
 
-KINDS = {kind.name: kind for kind in (BUILTIN, CODEX, SENPI, COMMAND)}
+# What senpid knows of each ACP agent's modes is in senpid/acp/presets.py.
+ACP = BUILTIN._replace(name="acp", command=(), check_arguments=None, variables=("*",), speaks_acp=True)
+_CLOUDS = ("AWS_*", "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_*", "CLOUDSDK_CONFIG")
+CLAUDE = ACP._replace(
+    name="claude",
+    command=("claude-agent-acp",),
+    variables=("ANTHROPIC_*", "CLAUDE_*", "DISABLE_*", "CLOUD_ML_REGION", "VERTEX_*", *_CLOUDS),
+)
+OPENCODE = ACP._replace(
+    name="opencode",
+    command=("opencode", "acp"),
+    variables=("OPENCODE_*", "*_API_KEY", "ANTHROPIC_*", "OPENAI_*", "AZURE_*", *_CLOUDS),
+)
+
+KINDS = {kind.name: kind for kind in (BUILTIN, CODEX, CLAUDE, OPENCODE, ACP, SENPI, COMMAND)}

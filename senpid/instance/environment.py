@@ -11,6 +11,7 @@ from senpid.errors import ConfigError
 from senpid.instance.agent_config import secret_variables
 from senpid.instance.backends import BUILTIN, CODEX, COMMAND
 from senpid.instance.codex_config import codex_home, named_variables
+from senpid.instance.config import SNAPSHOT_VARIABLE
 from senpid.instance.files import read_text
 from senpid.instance.paths import Instance
 from senpid.instance.settings import Settings
@@ -75,7 +76,7 @@ def backend_environment(instance: Instance, settings: Settings, environ: Mapping
     }
     if settings.kind is not COMMAND and not _matches("PATH", settings.pass_env):
         result["PATH"] = shared_path(environ)
-    if settings.kind is BUILTIN:
+    if settings.kind is BUILTIN or settings.kind.speaks_acp:
         result["SENPID_INSTANCE"] = instance.name
         if environ.get("SENPID_HOME"):
             result["SENPID_HOME"] = str(instance.state_root)
@@ -94,9 +95,11 @@ def thread_variables(settings: Settings, backend: dict[str, str], mark: str) -> 
         credentials["CODEX_HOME"] = str(codex_home(backend))
     elif settings.kind is BUILTIN:
         credentials = {name: backend.get(name, "") for name in secret_variables(settings.config.all_models, {})}
+    # An ACP agent gets all its variables from its thread, its keys included.
+    baseline = (*BASELINE, "PATH", "CODEX_HOME", *(settings.kind.variables if settings.kind.speaks_acp else ()))
     return Variables(
         backend,
-        {name: value for name, value in backend.items() if _matches(name, (*BASELINE, "PATH", "CODEX_HOME"))},
+        {name: value for name, value in backend.items() if _matches(name, baseline) and name != SNAPSHOT_VARIABLE},
         {name: value for name, value in backend.items() if _matches(name, settings.pass_env)},
         {name: backend[name] for name in (*_imposed(settings), mark) if name in backend},
         credentials,
@@ -107,6 +110,8 @@ def differing_credentials(
     instance: Instance, settings: Settings, shell: Mapping[str, str], daemon: Mapping[str, str]
 ) -> list[str]:
     """The variables for accounts, providers and the network that a backend would get otherwise from this shell."""
+    if settings.kind.speaks_acp and settings.client_env:  # its threads get this shell's
+        return []
     ours, theirs = (backend_environment(instance, settings, environ) for environ in (shell, daemon))
     secrets = secrets_in(ours) | secrets_in(theirs)
     telling = (*PROXY_VARIABLES, *CERTIFICATE_VARIABLES, "AWS_*", *(set(settings.kind.variables) - {"*"}))

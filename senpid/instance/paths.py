@@ -146,6 +146,10 @@ class Instance:
     def store_file(self) -> Path:
         return self.data_folder / "threads.sqlite"
 
+    def agent_store_file(self, kind: str) -> Path:
+        """An ACP backend's threads are apart from the others, since no other agent could go on with them."""
+        return self.data_folder / kind / "threads.sqlite"
+
     @property
     def private_folders(self) -> list[Path]:
         """What an agent's commands must neither read nor change, for every instance."""

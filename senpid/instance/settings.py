@@ -1,5 +1,6 @@
 """An instance's settings: flags, then the config file, then what it remembers, then the defaults."""
 
+import sys
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -36,6 +37,12 @@ class Settings(NamedTuple):
     overridden: tuple[str, ...]  # settings of the config that a flag beats
     config: Config
     tables: Json  # what the config was made from
+
+    @property
+    def agent_start_timeout(self) -> float:
+        """An ACP agent starts at every wake, so unless `start_timeout` is set, it gets no more than a hang would."""
+        is_set = self.sources["start_timeout"] != DEFAULT
+        return self.start_timeout if is_set else min(self.start_timeout, self.hang_timeout)
 
     def shown(self) -> dict[str, Any]:
         """Each setting as it would be written, less what can be secret: `env`'s values and `notify`'s arguments."""
@@ -81,11 +88,12 @@ def load_settings(instance: Instance, flags: Flags, tables: Json | None = None) 
         raise ConfigError(f"{origin('backend')}: {chosen['backend']!r} is not one of {', '.join(KINDS)}")
     command = tuple(chosen.get("command", kind.command))
     if not command:
-        raise ConfigError("this backend needs a command, as in `senpid start -- my-server unix://{socket}`")
-    if not any("{socket}" in word for word in command):
+        example = "--backend acp -- my-agent --acp" if kind.speaks_acp else "-- my-server unix://{socket}"
+        raise ConfigError(f"this backend needs a command, as in `senpid start {example}`")
+    if not (kind.speaks_acp or any("{socket}" in word for word in command)):
         raise ConfigError(
             f"the backend's command ({command[0]!r}) has no {{socket}}, so senpid could not reach it",
-            "add the words that make it listen, such as --listen 'unix://{socket}'",
+            "add the words that make it listen, such as --listen 'unix://{socket}'; an ACP agent takes --backend acp",
         )
     for name in chosen.get("env", {}):
         if not name or "=" in name:
@@ -111,6 +119,20 @@ def load_settings(instance: Instance, flags: Flags, tables: Json | None = None) 
         config,
         tables,
     )
+
+
+def launcher(instance: Instance, settings: Settings) -> tuple[str, ...]:
+    """The words that go before the backend's command. An ACP agent is started by senpid's own app-server."""
+    if not settings.kind.speaks_acp:
+        return ()
+    options = {
+        "listen": f"unix://{instance.backend_socket}",
+        "kind": settings.kind.name,
+        "start-seconds": settings.agent_start_timeout,
+        "hang-seconds": settings.hang_timeout,
+        "idle-seconds": settings.thread_idle_timeout,
+    }
+    return (sys.executable, "-P", "-m", "senpid.acp", *(f"--{name}={value}" for name, value in options.items()), "--")
 
 
 def remember_backend(instance: Instance, settings: Settings) -> None:

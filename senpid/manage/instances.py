@@ -253,7 +253,7 @@ def describe_config(instance: Instance) -> Json:
         "last_backend": instance.last_backend_file,
         "rights": instance.rights_folder,
         "work": instance.work_folder,
-        "threads": instance.store_file,
+        "threads": instance.agent_store_file(settings.kind.name) if settings.kind.speaks_acp else instance.store_file,
     }
     return {
         "name": instance.name,

@@ -8,6 +8,7 @@ loaded until something needs it.
 
 from senpid.protocol import close_codes
 from senpid.protocol.envelope import Json
+from senpid.protocol.types import CANNOT_RESUME
 from senpid.relay import (
     activity,
     approvals,
@@ -262,6 +263,7 @@ def _put_threads_to_sleep(context: Context) -> None:
         if thread.active:
             context.state.cut_threads.append(thread.id)
             thread.status, thread.used_at = IDLE, context.now
+        thread.status = {key: value for key, value in thread.status.items() if key != CANNOT_RESUME}
         thread.move(Change.BACKEND_GONE)
         thread.pretended = thread.announced
         thread.loaded = thread.checking = thread.expects_job = False

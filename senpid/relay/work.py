@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from senpid.protocol.types import CANNOT_RESUME
 from senpid.relay import holds, methods, threads
 from senpid.relay.context import Context
 from senpid.relay.state import Delivery, Load, Phase, Thread
@@ -24,6 +25,8 @@ def of_thread(context: Context, thread: Thread) -> Iterator[Work]:
     if thread.goal_active and not thread.fault:
         yield Work("goal", "active", thread.id)
     yield from [Work("background terminal", "running", thread.id)] * (thread.terminals or 0)
+    if thread.loaded and thread.status.get(CANNOT_RESUME):
+        yield Work("thread", "that the agent cannot resume", thread.id)
     if thread.loaded and thread.subscribers:
         # No resume could bring these back as they are.
         if thread.ephemeral and not thread.is_title:

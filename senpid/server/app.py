@@ -4,7 +4,6 @@ import asyncio
 import functools
 import os
 
-from senpid.agent.engine import EngineFactory
 from senpid.agent.runtime import Agent
 from senpid.instance.memory import give_back_memory
 from senpid.protocol.limits import MIB
@@ -12,6 +11,7 @@ from senpid.server import defaults
 from senpid.server.approvals import Approvals
 from senpid.server.connection import Clients, Connection
 from senpid.server.dispatch import Dispatcher
+from senpid.server.engines import Engines
 from senpid.server.loaded import Threads
 from senpid.server.methods.account import AccountMethods
 from senpid.server.methods.catalogs import CatalogMethods
@@ -40,19 +40,19 @@ class App:
     def __init__(
         self,
         agent: Agent,
-        new_engine: EngineFactory,
+        engines: Engines,
         database: Database,
         preferences: Preferences,
         unload_seconds: float,
     ) -> None:
-        self._agent = agent
+        self._agent, self._engines = agent, engines
         self._clients: Clients = {}  # those that are initialized
         self._tasks = Tasks()
         self._links: set[Link] = set()
         self._trimming = False
 
         cwd, rights, approvals = os.getcwd(), defaults.from_config(agent.permissions), Approvals()
-        services = ThreadServices(agent, new_engine, database, preferences, self._clients, approvals, self._tasks)
+        services = ThreadServices(agent, engines, database, preferences, self._clients, approvals, self._tasks)
         self._threads = threads = Threads(services, rights, unload_seconds)
         self._upkeep = Upkeep(database, threads.holds)
         self._files = FileMethods(self._clients, self._tasks)
@@ -70,7 +70,7 @@ class App:
             ConfigMethods(agent, preferences, rights, unload_seconds),
             self._files,
         )
-        self._dispatcher = Dispatcher(methods, self._clients, approvals, self._tasks, self._answered)
+        self._dispatcher = Dispatcher(engines.methods(methods), self._clients, approvals, self._tasks, self._answered)
 
     def accept(self, link: Link) -> None:
         client = Connection(link.send)
@@ -115,5 +115,6 @@ class App:
         for thread in self._threads.loaded.values():
             thread.close()
         self._tasks.spawn(self._agent.close())
+        self._tasks.spawn(self._engines.close())
         await self._tasks.finish(CLOSE_SECONDS)
         self._upkeep.stop()

@@ -62,9 +62,10 @@ class Approvals:
             question.answer.set_result(_decision(question.method, result))
             self._resolve(request_id)
 
-    def withdraw(self, thread: ThreadState) -> None:
-        for request_id in self._of(thread):
-            self._resolve(request_id)
+    def withdraw(self, thread: ThreadState, only: asyncio.Future[Decision] | None = None) -> None:
+        for request_id, question in self._of(thread).items():
+            if only in (None, question.answer):
+                self._resolve(request_id)
 
     def is_waiting(self, thread: ThreadState) -> bool:
         return bool(self._of(thread))

@@ -29,6 +29,7 @@ class Threads:
     def __init__(self, services: ThreadServices, rights: Defaults, unload_seconds: float) -> None:
         self.loaded: dict[str, Thread] = {}
         self.defaults = rights
+        self.engines = services.engines
         self._services = services
         self._database = services.database
         self._unload_seconds = unload_seconds

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-from senpid.agent.conversation import Conversation
 from senpid.agent.model.catalog import Models
 from senpid.agent.runtime import Agent
 from senpid.errors import ConfigError, SenpidError, describe
@@ -22,6 +21,7 @@ from senpid.instance.flags import AUTH_OFF
 from senpid.instance.record import recorded_flags
 from senpid.instance.token import load_token, token_path
 from senpid.server.app import STOP_SECONDS, App
+from senpid.server.engines import Engines
 from senpid.server.methods.config import USUAL_UNLOAD_SECONDS
 from senpid.server.preferences import Preferences
 from senpid.server.store.database import Database
@@ -37,25 +37,41 @@ SUPERVISOR_CONNECTIONS = 8  # its own, on top of one for each of its clients
 
 
 def run(instance: Instance, listen: str, ws_auth: str | None) -> None:
-    """Serve until a signal comes or stdin ends. Raises SenpidError if it cannot start."""
+    """Serve the built-in agent until a signal comes or stdin ends. Raises SenpidError if it cannot start."""
+    from senpid.server.built_in import BuiltInEngines
+
+    config = take_snapshot() or load_config(instance.config_file)
+    serve(instance, config, BuiltInEngines(), instance.store_file, listen, ws_auth)
+
+
+def serve(
+    instance: Instance,
+    config: Config,
+    engines: Engines,
+    store: Path,
+    listen: str,
+    ws_auth: str | None = None,
+    unload_seconds: float = USUAL_UNLOAD_SECONDS,
+) -> None:
+    """The same for any engines. `store` is in the instance's data folder, or in a folder of its own there."""
     logging.basicConfig(format="%(levelname)s %(message)s")
     log.setLevel(logging.INFO)
-    config = take_snapshot() or load_config(instance.config_file)
-    unload_seconds = _unload_seconds()
+    unload_seconds = _unload_seconds(unload_seconds)
     try:
         make_private_folder(instance.data_folder)
-        with closing(Database(instance.store_file)) as database:
+        make_private_folder(store.parent)
+        with closing(Database(store)) as database:
             preferences = Preferences(instance.data_folder / "preferences.json")
-            app = App(_agent(instance, config, ws_auth), Conversation, database, preferences, unload_seconds)
+            app = App(_agent(instance, config, ws_auth), engines, database, preferences, unload_seconds)
             asyncio.run(_serve(app, instance, listen, ws_auth))
     except OSError as error:
         raise SenpidError(f"the app-server cannot run: {describe(error)}") from None
 
 
-def _unload_seconds() -> float:
+def _unload_seconds(usual: float) -> float:
     text = os.environ.get(UNLOAD_VARIABLE)
     try:
-        seconds = float(text or USUAL_UNLOAD_SECONDS)
+        seconds = float(text or usual)
     except ValueError:
         seconds = math.nan
     if not 0 <= seconds < math.inf:

@@ -18,7 +18,7 @@ from senpid.protocol.envelope import Json
 from senpid.protocol.overrides import merged, nested
 from senpid.server.errors import invalid, unsupported
 from senpid.server.params import Name, PathText, Summary, ThreadOverrides
-from senpid.server.settings import PROFILES, PROVIDER, Settings, chosen_effort, stated, with_overrides
+from senpid.server.settings import PROVIDER, Settings, chosen_effort, stated, with_overrides, with_profile
 
 # Settings of Codex's interface and hosted tools, and tuning that no right depends on.
 _NOT_APPLICABLE = frozenset(
@@ -141,9 +141,9 @@ def _with_config(settings: Settings, config: _Config, mcp_servers: Collection[st
     )
     _check_provider(config.model_provider)
     if (profile := config.default_permissions) is not None:
-        if profile not in PROFILES or config.sandbox_mode:
-            raise unsupported(f"config default_permissions `{profile}`")
-        return settings.with_mode(PROFILES[profile], profile)
+        if config.sandbox_mode:
+            raise unsupported(f"config default_permissions `{profile}` together with sandbox_mode")
+        return with_profile(settings, profile)
     if config.sandbox_mode:
         return settings.with_mode(config.sandbox_mode)
     return replace(settings, sandbox=settings.workspace) if isinstance(settings.sandbox, WorkspaceWrite) else settings

@@ -84,6 +84,11 @@ class Settings(ThreadSettings, frozen=True, kw_only=True):
         neutral = dict.fromkeys(("model", "effort", "summary", "profile", "mode_instructions"))
         return replace(self, **neutral) == replace(other, **neutral)
 
+    def with_known_profile(self) -> "Settings":
+        if self.profile is not None and self.profile not in PROFILES:
+            raise invalid(f"permissions must be one of {', '.join(PROFILES)}, not `{self.profile}`")
+        return self
+
     def checked(self) -> "Settings":
         for root in getattr(self.sandbox, "writable_roots", ()) + self.workspace.writable_roots:
             if not os.path.isabs(root) or "\0" in root:
@@ -126,12 +131,9 @@ def _moved(settings: Settings, cwd: str | None, roots: tuple[str, ...] | None) -
     return replace(moved, workspace_roots=None) if moved.workspace_roots == (moved.cwd,) else moved
 
 
-def _with_profile(settings: Settings, profile: str | None) -> Settings:
-    if profile is None:
-        return settings
-    if profile not in PROFILES:
-        raise invalid(f"permissions must be one of {', '.join(PROFILES)}, not `{profile}`")
-    return settings.with_mode(PROFILES[profile], profile)
+def with_profile(settings: Settings, profile: str | None) -> Settings:
+    """A name that is not in PROFILES is for the engines to accept or refuse."""
+    return settings if profile is None else settings.with_mode(PROFILES.get(profile, "workspace-write"), profile)
 
 
 def _with_policy(settings: Settings, policy: SandboxPolicy | None, profile: str | None) -> Settings:
@@ -144,7 +146,7 @@ def _with_policy(settings: Settings, policy: SandboxPolicy | None, profile: str 
 
 
 def for_exec(settings: Settings, params: CommandExec) -> Settings:
-    settings = _with_profile(_moved(settings, params.cwd, None), params.permission_profile)
+    settings = with_profile(_moved(settings, params.cwd, None), params.permission_profile).with_known_profile()
     return _with_policy(settings, params.sandbox_policy, params.permission_profile).checked()
 
 
@@ -156,7 +158,7 @@ def with_overrides(settings: Settings, params: Overrides) -> Settings:
         settings = replace(settings, has_environment=bool(params.environments))
         for environment in params.environments:
             settings = _moved(settings, environment.cwd, environment.runtime_workspace_roots)
-    settings = _with_profile(settings, params.permissions)
+    settings = with_profile(settings, params.permissions)
     return replace(settings, **stated(model=chosen_model(params.model), approval=params.approval_policy))
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from senpid.agent.engine import Engine, EngineFactory
+from senpid.agent.engine import Engine
 from senpid.agent.history import Entry
 from senpid.agent.runtime import Agent
 from senpid.agent.session import Session
@@ -17,6 +17,7 @@ from senpid.protocol.envelope import Json
 from senpid.server import git, wire
 from senpid.server.approvals import Approvals
 from senpid.server.connection import Clients, Connection
+from senpid.server.engines import Engines
 from senpid.server.errors import refusal
 from senpid.server.ids import now_us
 from senpid.server.input_queue import Queue, Submission
@@ -37,7 +38,7 @@ class ThreadServices(NamedTuple):
     """What all threads of a server share."""
 
     agent: Agent
-    new_engine: EngineFactory
+    engines: Engines
     database: Database
     preferences: Preferences
     clients: Clients
@@ -61,7 +62,8 @@ class Thread(ThreadState):
         idle_seconds: float,
         on_idle: Callable[["Thread"], None],
     ) -> None:
-        super().__init__(record, settings, services.database, services.clients, services.agent.models)
+        models, reported = services.agent.models, services.engines.reported
+        super().__init__(record, settings, services.database, services.clients, models, reported)
         self.session = Session(services.agent, settings)
         self.environment: Mapping[str, str] = os.environ  # or its client's, which is in memory only
         self.queue = Queue()
@@ -92,8 +94,13 @@ class Thread(ThreadState):
         if self._idle_timer:
             self._idle_timer.cancel()
             self._idle_timer = None
-        if not (self.subscribers or self.turn or self.closing):
+        if not (self.subscribers or self.turn or self.closing or self.cannot_resume):
             self._idle_timer = asyncio.get_running_loop().call_later(self._idle_seconds, self._on_idle, self)
+
+    def set_cannot_resume(self, cannot_resume: bool) -> None:
+        if not self.closing:
+            super().set_cannot_resume(cannot_resume)
+            self.watch_idleness()
 
     def change(self, settings: Settings, record: Record | None = None, *more: Write) -> None:
         if self.turn and settings != self.settings and not settings.same_rights(self.settings):
@@ -199,7 +206,7 @@ class Thread(ThreadState):
             if context is None:
                 context = await self._services.database.read(read_context, self.record.key)
             if self._engine is None and dropped == self._engines_dropped:  # else what was read is out of date
-                self._engine = self._services.new_engine(self.session, context)
+                self._engine = self._services.engines.new(self, self.session, context)
         return self._engine
 
     def add_context(self, engine: Engine, entries: Sequence[Entry]) -> None:

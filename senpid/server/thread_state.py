@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from senpid.agent.model.catalog import Models
 from senpid.protocol.envelope import Json
+from senpid.protocol.types import CANNOT_RESUME
 from senpid.server import wire
 from senpid.server.connection import Clients
 from senpid.server.goals import Goal
@@ -22,7 +23,13 @@ log = logging.getLogger(__name__)
 
 class ThreadState:
     def __init__(
-        self, record: Record, settings: Settings, database: Database, clients: Clients, models: Models
+        self,
+        record: Record,
+        settings: Settings,
+        database: Database,
+        clients: Clients,
+        models: Models,
+        reported: Callable[[Settings], Settings],
     ) -> None:
         self.id = record.id
         self.record = record
@@ -31,11 +38,12 @@ class ThreadState:
         self.usage: wire.Usage | None = None
         self.goal: Goal | None = None
         self.status = wire.IDLE
+        self.cannot_resume = False  # its engine holds what no resume would bring back, so it stays loaded
         self.subscribers: Clients = {}
         self.outbox = Outbox(database if record.key else None, self.store_failed)
         # By item id, the commands that go on in the background, and how to store their output so far.
         self.background_items: dict[str, Callable[[], None]] = {}
-        self._clients = clients
+        self._clients, self._database, self._reported = clients, database, reported
         self._path = database.signposts.path(self.id)
 
     def to_wire(self) -> Json:
@@ -52,8 +60,21 @@ class ThreadState:
     def set_status(self, status: Json, before: str = "") -> None:
         if status is not self.status:
             self.status = status
-            params = {"threadId": self.id, "status": status}
+            params = {"threadId": self.id, "status": status | {CANNOT_RESUME: True} if self.cannot_resume else status}
             self.outbox.tell_first(self._clients, "thread/status/changed", params, before)
+
+    def set_cannot_resume(self, cannot_resume: bool) -> None:
+        if cannot_resume != self.cannot_resume:
+            self.cannot_resume = cannot_resume
+            status, self.status = self.status, {}
+            self.set_status(status)
+
+    def load_engine_state(self) -> bytes:
+        """JSON that only its engine understands; null if that has saved none."""
+        return self._database.read_now(threads.load_state, self.record.key, "engine")
+
+    def save_engine_state(self, state: object) -> None:
+        self.outbox.commit(threads.save_state(self.record.key, "engine", state))
 
     def change(self, settings: Settings, record: Record | None = None, *more: Write) -> None:
         """Store new settings, a new record and `more` together. Nothing changes if that fails."""
@@ -67,7 +88,8 @@ class ThreadState:
         self.outbox.commit(*writes, *([threads.save(record)] if record else []))
         self.record = record or self.record
         if changed:
-            before, after = (wire.updated_settings(each, self.models) for each in (self.settings, settings))
+            before = wire.updated_settings(self._reported(self.settings), self.models)
+            after = wire.updated_settings(self._reported(settings), self.models)
             self.settings = settings
             if after != before:
                 self.tell("thread/settings/updated", threadSettings=after)

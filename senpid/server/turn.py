@@ -1,4 +1,4 @@
-"""One turn, from its start to its one `turn/completed`. It is the agent's `Host`."""
+"""One turn, from its start to its one `turn/completed`. It is its engine's host."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec.structs import astuple, replace
 
-from senpid.agent.engine import Engine
+from senpid.agent.engine import Engine, Step
 from senpid.agent.history import Entry
 from senpid.agent.host import Decision, TokenUsage, TurnCancelled, TurnFailure
 from senpid.agent.items import (
@@ -217,9 +217,9 @@ class Turn:
             return wire.Usage(turn_id, self._total_with(self._unreported), self._unreported)
         return replace(self.thread.usage, turn_id=turn_id) if self.thread.usage else None
 
-    def _set_usage(self, total: TokenUsage, last: TokenUsage) -> None:
+    def _set_usage(self, total: TokenUsage, last: TokenUsage, window: int | None = None) -> None:
         thread = self.thread
-        thread.usage = wire.Usage(self.id, total, last)
+        thread.usage = wire.Usage(self.id, total, last, window)
         thread.outbox.store(threads.save_state(thread.record.key, "usage", thread.usage))
         self._tell_usage()
 
@@ -231,7 +231,7 @@ class Turn:
     def _tell(self, method: str, **params: object) -> None:
         self.thread.tell(method, turnId=self.id, **params)
 
-    # What follows is the agent's `Host`.
+    # What follows is `EngineHost`.
 
     def item_started(self, item: Item) -> None:
         self.transcript.start(item)
@@ -292,6 +292,13 @@ class Turn:
         if usage := self.thread.usage:  # clients show `last` as how full the context is
             self._set_usage(usage.total, TokenUsage(total_tokens=tokens))
 
+    def context_measured(self, tokens: int, window: int) -> None:
+        spent, self._unreported = self._unreported or TokenUsage(), None
+        self._set_usage(self._total_with(spent), replace(spent, total_tokens=tokens), window)
+
+    def steps_updated(self, steps: Sequence[Step]) -> None:
+        self._tell("turn/plan/updated", explanation=None, plan=steps)
+
     def answer_cut(self) -> None:
         self.transcript.cut_answer()
         self._tell_usage()
@@ -328,7 +335,14 @@ class Turn:
             method = "item/fileChange/requestApproval"
             params |= {"reason": reason, "grantRoot": None}
             thread.set_status(wire.WAITING)
-        decision = await self._approvals.ask(thread, method, params)
+        answer = self._approvals.ask(thread, method, params)
+        try:
+            decision = await answer
+        except asyncio.CancelledError:
+            if not self.stopping:  # the engine needs no answer any more, and the turn goes on
+                self._approvals.withdraw(thread, answer)
+                self._stop_waiting()
+            raise
         # As in Codex, a declined command is completed first.
         if not isinstance(item, CommandExecution) or decision in ("accept", "acceptForSession"):
             self._stop_waiting()

@@ -21,16 +21,18 @@ SOURCE = "vscode"  # Codex's word for any thread of an app-server; its resume pi
 _CAUSES_WITH_STATUS = ("httpConnectionFailed", "responseStreamDisconnected")
 
 
-class Usage(Struct):
+class Usage(Struct, omit_defaults=True):
     """A thread's token counts, and the turn that last changed them."""
 
     turn_id: str
     total: TokenUsage
     last: TokenUsage
+    window: int | None = None  # if the engine said
 
 
 def token_usage(usage: Usage, settings: Settings, models: Models) -> Json:
-    counts = {"total": usage.total, "last": usage.last, "modelContextWindow": models.context_window(settings.model)}
+    window = usage.window or models.context_window(settings.model)
+    counts = {"total": usage.total, "last": usage.last, "modelContextWindow": window}
     return {"turnId": usage.turn_id, "tokenUsage": counts}
 
 

@@ -20,7 +20,7 @@ from senpid.instance.config import SNAPSHOT_VARIABLE, snapshot_of
 from senpid.instance.environment import backend_environment
 from senpid.instance.files import fingerprint, make_private_folder
 from senpid.instance.paths import Instance
-from senpid.instance.settings import Settings
+from senpid.instance.settings import Settings, launcher
 from senpid.instance.text import printable, redact, secrets_in
 from senpid.supervisor.account import Account
 
@@ -214,7 +214,7 @@ def spawn(
     configured = backend_environment(instance, settings, os.environ)
     environment = {name: value for name, value in configured.items() if not (token and token in value)} | (lent or {})
     account = Account.now_in(codex_home(environment)) if settings.kind.has_config else None
-    if settings.kind is BUILTIN:
+    if settings.kind is BUILTIN or settings.kind.speaks_acp:
         environment[SNAPSHOT_VARIABLE] = snapshot_of(settings.tables)
     mark = environment[tree.MARK_VARIABLE] = tree.new_mark(instance)
     program = find_program(instance, settings, environment)
@@ -228,7 +228,7 @@ def spawn(
     guard = Guard.start(mark)
     try:
         child = subprocess.Popen(
-            [program, *arguments],
+            [*launcher(instance, settings), program, *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from senpid.errors import SenpidError, describe
 from senpid.instance.paths import Instance
 from senpid.instance.text import redact, secrets_in
-from senpid.manage.doctor import backend, codex, daemon, files, mcp_servers, models, notify
+from senpid.manage.doctor import acp, backend, codex, daemon, files, mcp_servers, models, notify
 from senpid.manage.doctor.findings import FAIL, OK, Finding
 from senpid.manage.doctor.patient import Patient
 
@@ -15,6 +15,7 @@ _CHECKS = {
     "daemon": daemon.health,
     "backend": backend.program,
     "codex": codex.config,
+    "agent": acp.agent,
     "descriptors": daemon.descriptors,
     "sandbox": backend.sandbox,
     "model": models.presence,

@@ -12,6 +12,7 @@ from senpid.protocol.envelope import Json
 from senpid.server import codex_ui, defaults, overrides, params, wire
 from senpid.server.approvals import Approvals
 from senpid.server.connection import Call, Outcome, notify
+from senpid.server.engines import SettingsChange
 from senpid.server.errors import invalid, not_stored, refusal, unsupported
 from senpid.server.ids import now_us
 from senpid.server.loaded import Threads
@@ -41,12 +42,11 @@ class ThreadMethods:
         self._preferences, self._cwd, self._originator = preferences, cwd, originator
 
     def _opened(self, call: Call, thread: Thread, reply: ThreadReply, **more: object) -> bytearray:
-        agent = self._agent
+        agent, engines = self._agent, self._threads.engines
         thread.subscribe(call.client)
-        result = wire.opening_settings(thread.settings, agent.models) | more
-        result["instructionSources"] = [
-            file.path for file in agent.guidance.instructions(thread.settings.cwd) if file.text
-        ]
+        result = wire.opening_settings(engines.reported(thread.settings), agent.models) | more
+        instructions = agent.guidance.instructions(thread.settings.cwd) if engines.uses_guidance else ()
+        result["instructionSources"] = [file.path for file in instructions if file.text]
         return reply.finish(thread.to_wire(), result)
 
     def _started(self, call: Call, thread: Thread, reply: ThreadReply) -> bytearray:
@@ -55,9 +55,11 @@ class ThreadMethods:
         call.announce("thread/started", {"thread": thread.to_wire()})
         return self._opened(call, thread, reply)
 
-    def _settings(self, before: Settings, request: params.ThreadOverrides) -> Settings:
-        before = leaving_model(before, request.model, self._agent.models)
-        return overrides.for_thread(before, request, self._agent.mcp.configs)
+    def _settings(self, call: Call, before: Settings | None, request: params.ThreadOverrides) -> Settings:
+        settings = before or defaults.for_new_thread(self._cwd, self._threads.defaults)
+        settings = leaving_model(settings, request.model, self._agent.models)
+        settings = overrides.for_thread(settings, request, self._agent.mcp.configs)
+        return self._threads.engines.accept(SettingsChange(call, request, before, settings))
 
     def _names_a_file(self, request: params.ThreadResume | params.ThreadFork) -> bool:
         """A client may send back the path that it was given."""
@@ -67,7 +69,7 @@ class ThreadMethods:
         return Facts(self._originator() or "senpid", __version__, thread_source=request.thread_source)
 
     def start(self, call: Call, request: params.ThreadStart) -> bytearray:
-        settings = self._settings(defaults.for_new_thread(self._cwd, self._threads.defaults), request)
+        settings = self._settings(call, None, request)
         thread = self._threads.create(settings, self._facts(request), bool(request.ephemeral))
         thread.context = []
         _take_environment(thread, request)
@@ -82,16 +84,16 @@ class ThreadMethods:
             return False
         return self._threads.defaults.mode != "read-only" and self._preferences.read().trusts(settings.cwd)
 
-    def _loaded(self, request: params.ThreadResume) -> Thread:
+    def _loaded(self, call: Call, request: params.ThreadResume) -> Thread:
         held = self._threads
         with held.claimed(request.thread_id) as record:
             _check_not_archived(record)
             if record.id not in held.loaded:
-                thread = held.load(record, self._settings(held.settings(record), request))
+                thread = held.load(record, self._settings(call, held.settings(record), request))
             else:
                 thread = held.get(record.id)
                 thread.watch_idleness()  # afresh, or it could unload while its history is read
-                thread.change(self._settings(thread.settings, request))
+                thread.change(self._settings(call, thread.settings, request))
         _take_environment(thread, request)
         thread.warm_up()
         return thread
@@ -102,7 +104,7 @@ class ThreadMethods:
         page = request.initial_turns_page
         window = page and turns_window(page)
         with_usage = not (request.exclude_turns and request.thread_id in self._threads.loaded)
-        thread = self._loaded(request)
+        thread = self._loaded(call, request)
         reply = ThreadReply(call.id)
 
         def rejoin(unread_from: int) -> bytearray:
@@ -182,7 +184,7 @@ class ThreadMethods:
             request.model_provider = request.model = None  # for /cd and /worktree, it names those of its own config
         source = self._threads.stored(request.thread_id)
         _check_not_archived(source)
-        settings = self._settings(self._threads.settings(source), request)
+        settings = self._settings(call, self._threads.settings(source), request)
         last = self._last_forked_turn(source, request)
         preview = source.facts.preview if last else ""
         facts = replace(self._facts(request), forked_from=source.id, name=source.facts.name, preview=preview)

@@ -8,6 +8,7 @@ from senpid.protocol.envelope import Json
 from senpid.protocol.errors import INVALID_REQUEST, RpcError
 from senpid.server import injected, params, review, settings
 from senpid.server.connection import Call, Outcome
+from senpid.server.engines import SettingsChange
 from senpid.server.errors import not_found, refusal, unsupported
 from senpid.server.loaded import Threads
 from senpid.server.thread import Thread
@@ -27,6 +28,7 @@ class TurnMethods:
         def begin(thread: Thread) -> Json:
             wanted = self._with_known_model(call, thread, request)
             changed = settings.for_turn(settings.leaving_model(thread.settings, wanted.model, thread.models), wanted)
+            changed = self._threads.engines.accept(SettingsChange(call, wanted, thread.settings, changed))
             message = user_message(request.input, request.client_user_message_id) if request.input else None
             if turn := thread.turn:
                 thread.change(changed)

@@ -30,7 +30,7 @@ CREATE INDEX unlisted ON threads (key) WHERE NOT listed;
 
 CREATE TABLE state (
     thread INTEGER NOT NULL,
-    name TEXT NOT NULL,                     -- settings, usage, goal or queue
+    name TEXT NOT NULL,                     -- settings, usage, goal, queue or engine
     value BLOB NOT NULL,                    -- JSON
     UNIQUE (thread, name)
 );

@@ -12,7 +12,7 @@ from senpid.server.store.database import Write
 from senpid.server.store.paging import Window
 from senpid.server.store.text import fold
 
-StateName = Literal["settings", "usage", "goal", "queue"]
+StateName = Literal["settings", "usage", "goal", "queue", "engine"]
 SortColumn = Literal["created", "updated"]
 
 
