@@ -1,5 +1,6 @@
 import json
 
+import psutil
 import pytest
 
 from senpid.protocol.errors import RpcError
@@ -48,5 +49,4 @@ def items(peer, kind, since=0):
 
 
 def agents(senpid):
-    """The scripted agent's processes."""
-    return [each for each in senpid.processes() if each.ppid() == senpid.backend_pid()]
+    return psutil.Process(senpid.backend_pid()).children()
