@@ -1,8 +1,10 @@
 """The environment that a command gets."""
 
+import fnmatch
+import functools
 import os
-from collections.abc import Collection, Iterable, Mapping
-from fnmatch import fnmatchcase
+import re
+from collections.abc import Callable, Collection, Mapping
 
 from senpid.agent.launch import TREE_VARIABLE
 from senpid.agent.settings import ShellEnvironmentPolicy
@@ -18,17 +20,16 @@ def command_environment(
 ) -> dict[str, str]:
     """No policy lets a command inherit `secrets`, or changes the supervisor's marker."""
     excluded = policy.exclude if policy.ignore_default_excludes else policy.exclude + _LIKELY_SECRETS
-    inherited = {
-        name: value
-        for name, value in base.items()
-        if _matches(name, _INHERITED[policy.inherit]) and not _matches(name, excluded) and name not in secrets
-    }
+    is_kept, is_dropped = _matcher(_INHERITED[policy.inherit]), _matcher(excluded)
+    inherited = {name: base[name] for name in base if is_kept(name) and not is_dropped(name) and name not in secrets}
     env = inherited | _NO_TERMINAL | policy.set
     if policy.include_only:
-        env = {name: value for name, value in env.items() if _matches(name, policy.include_only)}
+        env = {name: value for name, value in env.items() if _matcher(policy.include_only)(name)}
     env.pop(TREE_VARIABLE, None)
     return env | ({TREE_VARIABLE: os.environ[TREE_VARIABLE]} if TREE_VARIABLE in os.environ else {})
 
 
-def _matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name.upper(), pattern.upper()) for pattern in patterns)
+@functools.lru_cache(64)
+def _matcher(patterns: tuple[str, ...]) -> Callable[[str], object]:
+    """Tells whether a name matches any of these globs, in any case."""
+    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)", re.I).match

@@ -14,8 +14,8 @@ from msgspec import Struct
 from senpid.agent import edits
 from senpid.agent.sandbox import files
 from senpid.agent.sandbox.access import Access, Right, Secrets
-from senpid.agent.sandbox.git import repository_root
-from senpid.agent.sandbox.paths import real
+from senpid.agent.sandbox.git import is_repository
+from senpid.agent.sandbox.paths import ancestors, real
 from senpid.agent.settings import ReadOnly, ThreadSettings
 from senpid.errors import describe
 
@@ -75,14 +75,15 @@ class Guidance:
 
     def instructions(self, cwd: str) -> list[Instructions]:
         """The user's own, then the project's from its root down to `cwd`."""
-        users = self._in_folders(map(str, self._secrets.user_folders()), cwd)[:1]
+        users = self._in_folders(self._secrets.user_folders(), cwd)[:1]
         return list(dict.fromkeys([*users, *self._in_folders(_project_folders(cwd), cwd)]))
 
     def instructions_towards(self, paths: Iterable[Path], cwd: str) -> list[Instructions]:
         """Those of the subfolders of `cwd` that hold these files or folders, outermost first."""
-        inside = {Path(os.path.normpath(path)) for path in paths if len(str(path)) <= files.MAX_PATH_CHARS}
-        folders = {folder for path in inside for folder in (path, *path.parents) if Path(cwd) in folder.parents}
-        return self._in_folders(map(str, sorted(folders)), cwd)
+        names = {os.path.normpath(path) for path in paths if len(str(path)) <= files.MAX_PATH_CHARS}
+        below = os.path.normpath(cwd).rstrip("/") + "/"
+        folders = {folder for name in names for folder in ancestors(name)}
+        return self._in_folders(sorted(each for each in folders if each.startswith(below) and each != below), cwd)
 
     def _in_folders(self, folders: Iterable[str], cwd: str) -> list[Instructions]:
         found = []
@@ -164,20 +165,23 @@ def why_unreadable(error: OSError | ValueError) -> str:
 
 
 def _project_folders(cwd: str) -> list[str]:
-    folder = Path(cwd)
-    root = repository_root(folder) or folder
-    return [str(each) for each in reversed((folder, *folder.parents)) if len(each.parts) >= len(root.parts)]
+    """From the repository's root down to `cwd`."""
+    folders = ancestors(cwd)
+    root = next((depth for depth, folder in enumerate(folders) if is_repository(folder)), 0)
+    return list(folders[root::-1])
 
 
 def _version(path: str) -> tuple[int, ...] | None:
     try:
-        status = os.stat(path)
+        status = os.stat(path) if os.access(path, os.F_OK) else None  # most are absent, and an exception is slow
     except (OSError, ValueError):
         return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return status and (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def _skill_files(folder: str, depth: int) -> list[tuple[str, object]]:
+    if not os.access(folder, os.F_OK):
+        return []
     try:
         names = sorted(name for name in os.listdir(folder) if name.isprintable() and not name.startswith("."))
     except OSError:

@@ -1,8 +1,10 @@
 """HTTP requests to one configured endpoint. Importing this module loads httpx2."""
 
 import asyncio
+import contextlib
 import ipaddress
 import ssl
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 import httpx2
@@ -21,6 +23,7 @@ from senpid.agent.model.sse import MAX_EVENT_BYTES, EventSplitter
 from senpid.instance.agent_config import ModelConfig
 
 _APIS: dict[str, Api] = {"chat": ChatApi(), "responses": ResponsesApi(), "messages": MessagesApi()}
+_USER_AGENT = f"senpid/{__version__}"
 _CONNECT_SECONDS = 30.0
 _LINGER_SECONDS = 0.25  # for the end of the body after the last event, which keeps the connection reusable
 _MAX_ERROR_BYTES = 64 * 1024
@@ -38,6 +41,7 @@ class ModelClient:
         self.table = TABLE if table is None else f"[models.{table}]"
         self._config, self._config_file = config, config_file
         self._secrets: set[str] = set()
+        self._timeout = httpx2.Timeout(config.idle_timeout_sec, connect=_CONNECT_SECONDS).as_dict()
         try:
             base = httpx2.URL(config.base_url or "")
             self.host, self.base_path = base.host, base.path.rstrip("/")
@@ -49,13 +53,7 @@ class ModelClient:
                 else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
                 trust_env=not _is_loopback(base.host),  # a local model's key and prompts never go to a proxy
                 follow_redirects=False,
-                timeout=httpx2.Timeout(config.idle_timeout_sec, connect=_CONNECT_SECONDS),
                 limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=60),
-                headers={
-                    "User-Agent": f"senpid/{__version__}",
-                    "Accept": "text/event-stream",
-                    "Content-Type": "application/json",
-                },
             )
         except (httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
             hint = f"check base_url in {self.table}, and the proxy and CA variables"
@@ -68,12 +66,11 @@ class ModelClient:
     async def fetch(self, path: str, seconds: float, body: Json | None = None) -> bytes | None:
         """GET a path on the same server, or POST `body` to it. None if it has no such thing."""
         url = self._url.copy_with(path=path)
-        headers = self._headers() | {"accept": "application/json"}
         content = None if body is None else msgspec.json.encode(body)
         try:
             async with (
                 asyncio.timeout(seconds),
-                self._http.stream("POST" if body else "GET", url, content=content, headers=headers) as response,
+                self._send(url, content, "application/json") as response,
             ):
                 data = await _body(response, MAX_EVENT_BYTES if response.is_success else _MAX_ERROR_BYTES)
         except (httpx2.RequestError, OSError) as error:
@@ -96,7 +93,7 @@ class ModelClient:
         answered = False
         why = "it closed the stream"
         try:
-            async with self._http.stream("POST", self._url, content=body, headers=self._headers()) as response:
+            async with self._send(self._url, body, "text/event-stream") as response:
                 answered = True
                 kind = response.headers.get("content-type", "").lower()
                 if not response.is_success:
@@ -121,6 +118,18 @@ class ModelClient:
         if answered:
             raise Transient("responseStreamDisconnected", f"the reply from {self.endpoint} was cut short: {why}")
         raise Transient("httpConnectionFailed", f"cannot reach {self.endpoint}: {why}", _UNREACHABLE_HINT)
+
+    @contextlib.asynccontextmanager
+    async def _send(self, url: httpx2.URL, body: bytes | None, accept: str) -> AsyncIterator[httpx2.Response]:
+        """The request is built here, since `AsyncClient.stream` spends time on merging defaults and cookies."""
+        headers = {"user-agent": _USER_AGENT, "accept": accept, "content-type": "application/json"} | self._headers()
+        method, extensions = "POST" if body else "GET", {"timeout": self._timeout}
+        request = httpx2.Request(method, url, content=body, headers=headers, extensions=extensions)
+        response = await self._http.send(request, stream=True)
+        try:
+            yield response
+        finally:
+            await response.aclose()
 
     def _read_whole(self, body: bytes, kind: str, reader: Reader, reply: Reply) -> None:
         if body.startswith((b"data:", b"event:")):

@@ -17,7 +17,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from senpid.agent.sandbox import credentials, git
-from senpid.agent.sandbox.paths import Disk, real
+from senpid.agent.sandbox.paths import Disk, ancestors, real
 from senpid.agent.settings import ReadOnly, ThreadSettings, WorkspaceWrite
 from senpid.instance.agent_config import CommandRule, Permissions
 
@@ -35,9 +35,9 @@ class Secrets(Struct, frozen=True):
     own: Sequence[Path]
     permissions: Permissions = Permissions()
 
-    def user_folders(self) -> list[Path]:
+    def user_folders(self) -> list[str]:
         """The hidden folders that hold the user's instructions and skills, which can be read."""
-        return [self.config_folder, *(Path(os.path.expanduser(name)) for name in ("~/.codex", "~/.claude"))]
+        return [str(self.config_folder), *map(os.path.expanduser, ("~/.codex", "~/.claude"))]
 
 
 class Access:
@@ -115,11 +115,11 @@ class Access:
             if not (above := self._disk.lineage(path)[1:]) or right is Right.WRITE or right is not self._right_of(above)
         ]
 
-    def pinned(self) -> set[Path]:
+    def pinned(self, layers: Iterable[tuple[Path, Right]]) -> set[Path]:
         """Writable folders that must not be renamed, since that would carry a rule's path away."""
-        folders = {path.parent for path, _ in self.layers()}
-        parents = {parent for folder in folders for parent in (folder, *folder.parents)}
-        return {parent for parent in parents - self.rules.keys() if self.right(parent) is Right.WRITE}
+        parents = {parent for path, _ in layers for parent in ancestors(str(path))[1:]}
+        writable = {Path(parent) for parent in parents if self._right_of(self._disk.lineage(parent)) is Right.WRITE}
+        return writable - self.rules.keys()
 
     def remove_forbidden(self) -> list[Path]:
         """Call when the command has ended. Returns what it had made."""
@@ -145,12 +145,10 @@ class Access:
         """Hide the secrets, open what is readable inside them, and return the secrets' paths."""
         allowed = [Path(os.path.expanduser(path)) for path in secrets.permissions.readable_paths]
         readable = [self._disk.real(path) for path in allowed if self._can_trust(path)]
-        hidden = [
-            path
-            for path in credentials.find(os.environ, environment)
-            if not any(map(path.is_relative_to, allowed))
-            and not any(map(self._disk.real(path).is_relative_to, readable))
-        ]
+        hidden = credentials.find(os.environ, environment)
+        if allowed:
+            hidden = [path for path in hidden if not any(map(path.is_relative_to, allowed))]
+            hidden = [path for path in hidden if not any(map(self._disk.real(path).is_relative_to, readable))]
         self.stand_ins = {
             self._disk.real(path): credentials.STAND_INS[path.name]
             for path in hidden
@@ -164,7 +162,7 @@ class Access:
         readable = [
             path for path in readable if not any(path.is_relative_to(self._disk.real(own)) for own in secrets.own)
         ]
-        readable += [self._disk.real(folder) / "skills" for folder in secrets.user_folders()]
+        readable += [self._disk.real(Path(folder)) / "skills" for folder in secrets.user_folders()]
         if self._can_trust(cwd):
             readable += [git.repository_root(self._disk.real(cwd)) or self._disk.real(cwd), self._disk.real(cwd)]
         for path in readable:

@@ -1,8 +1,10 @@
 """Confinement on Linux."""
 
+import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from senpid.agent.launch import MARK_VARIABLE, TREE_VARIABLE, Launch
 from senpid.agent.process import POLL_SECONDS, SETTLE_SECONDS
@@ -39,7 +41,7 @@ def confine(program: str, launch: Launch, access: Access, enter_network: Sequenc
     # bwrap itself runs unconfined, so it must not see the command's LD_PRELOAD and the like.
     for name, value in launch.env.items():
         options += ["--setenv", name, value]
-    hidden_options = _memory_file(b"".join(os.fsencode(option) + b"\0" for option in options))
+    hidden_options = _memory_file(os.fsencode("\0".join(options) + "\0"))
     call_filter = _memory_file(seccomp.program(seccomp.ABIS[os.uname().machine]))
     command = ["/bin/sh", "-c", _LINGER, "sh", *launch.argv] if launch.may_linger else launch.argv
     return Launch(
@@ -53,9 +55,10 @@ def confine(program: str, launch: Launch, access: Access, enter_network: Sequenc
 
 
 def _mounts(access: Access, stand_ins: dict[Path, int]) -> list[str]:
-    mounts = {path: ["--bind", str(path), str(path)] for path in access.pinned() if os.path.isdir(path)}
+    layers = access.layers()
+    mounts = {path: ["--bind", str(path), str(path)] for path in access.pinned(layers) if os.path.isdir(path)}
     sealed = []
-    for path, right in access.layers():
+    for path, right in layers:
         name = str(path)
         if not os.path.exists(path):
             continue
@@ -78,8 +81,15 @@ def _memory_file(data: bytes) -> int:
     import ctypes
 
     number = seccomp.ABIS[os.uname().machine].memfd_create
-    descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(number, b"sandbox", _MFD_CLOEXEC)
+    descriptor: int = _c_library().syscall(number, b"sandbox", _MFD_CLOEXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     os.pwrite(descriptor, data, 0)
     return descriptor
+
+
+@functools.cache
+def _c_library() -> Any:
+    import ctypes
+
+    return ctypes.CDLL(None, use_errno=True)

@@ -76,27 +76,39 @@ def find(*environments: Mapping[str, str]) -> list[Path]:
     homes = {home for home in homes if os.path.isabs(home)}
     names = [*_IN_ROOT]
     for home in homes:
-        names += [f"{home}/{name}" for name in _IN_HOME]
-        for folder, inside in (
-            (".config", _IN_CONFIG),
-            (".local/share", _IN_DATA),
-            ("Library/Application Support", _IN_CONFIG),
-        ):
-            if os.path.isdir(f"{home}/{folder}"):
-                names += [f"{home}/{folder}/{name}" for name in inside]
+        names += _likely_present(home, _IN_HOME)
+        names += _likely_present(f"{home}/.config", _IN_CONFIG)
+        names += _likely_present(f"{home}/.local/share", _IN_DATA)
+        names += _likely_present(f"{home}/Library/Application Support", _IN_CONFIG)
         names += [link for folder in _KEY_FOLDERS for link in _linked_files(f"{home}/{folder}")]
-    for environment in environments:
-        for variable, inside in _MOVED_BY.items():
-            places = filter(os.path.isabs, environment.get(variable, "").split(os.pathsep))
-            names += [f"{place}/{name}".rstrip("/") for place in places for name in inside]
+    for environment in {id(each): each for each in environments}.values():
+        for variable in filter(_MOVED_BY.__contains__, environment):
+            places = filter(os.path.isabs, environment[variable].split(os.pathsep))
+            names += [f"{place}/{name}".rstrip("/") for place in places for name in _MOVED_BY[variable]]
     # A variable may also name /dev/null, or the home folder itself.
     found = [Path(name) for name in dict.fromkeys(names) if _is_file_or_folder(name)]
     too_wide = {folder for home in map(Path, homes) for folder in (home, *home.parents)}
     return [path for path in found if path not in too_wide]
 
 
+def _likely_present(folder: str, names: tuple[str, ...]) -> list[str]:
+    """Most are absent, and one listing is quicker than a look for each. Case is ignored, as on macOS."""
+    try:
+        entries = {entry.casefold() for entry in os.listdir(folder)}
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError:  # a folder that cannot be listed may still be entered
+        return [f"{folder}/{name}" for name in names]
+    return [f"{folder}/{name}" for first, name in _by_first_part(names) if first in entries]
+
+
+@functools.cache
+def _by_first_part(names: tuple[str, ...]) -> list[tuple[str, str]]:
+    return [(name.partition("/")[0].casefold(), name) for name in names]
+
+
 def _is_file_or_folder(name: str) -> bool:
-    return os.access(name, os.F_OK) and (os.path.isdir(name) or os.path.isfile(name))  # most are absent
+    return os.access(name, os.F_OK) and (os.path.isdir(name) or os.path.isfile(name))
 
 
 @functools.cache
@@ -109,5 +121,6 @@ def _account_home() -> str:
 
 
 def _linked_files(folder: str) -> Iterator[str]:
-    with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        yield from (entry.path for entry in entries if entry.is_symlink() and entry.is_file())
+    if os.access(folder, os.F_OK):
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            yield from (entry.path for entry in entries if entry.is_symlink() and entry.is_file())

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from senpid.agent.sandbox.paths import real
+from senpid.agent.sandbox.paths import ancestors, real
 
 # `commondir` and `gitdir` redirect git. `modules` and `worktrees` hold more folders like this one.
 SENSITIVE = ("hooks", "config", "config.worktree", "commondir", "gitdir", "modules", "worktrees")
@@ -17,6 +17,10 @@ SENSITIVE = ("hooks", "config", "config.worktree", "commondir", "gitdir", "modul
 
 def repository_root(folder: Path) -> Path | None:
     return next(_repositories_around(folder), None)
+
+
+def is_repository(folder: str) -> bool:
+    return os.path.lexists(f"{folder}/.git")
 
 
 def metadata_around(folder: Path) -> Iterator[Path]:
@@ -50,7 +54,7 @@ def own_metadata(folder: Path) -> list[Path]:
 
 
 def _repositories_around(folder: Path) -> Iterator[Path]:
-    return (each for each in (folder, *folder.parents) if os.path.lexists(f"{each}/.git"))
+    return (Path(each) for each in ancestors(str(folder)) if is_repository(each))
 
 
 def _pointer(file: Path, prefix: str) -> Path | None:

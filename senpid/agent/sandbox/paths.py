@@ -1,5 +1,6 @@
 """Where a path really leads, and which links it passes on the way."""
 
+import functools
 import os
 import stat
 import unicodedata
@@ -11,6 +12,13 @@ _MAX_LINKS = 40
 
 def real(path: Path | str) -> Path:
     return Path(os.path.realpath(path))
+
+
+@functools.lru_cache(1024)
+def ancestors(path: str) -> tuple[str, ...]:
+    """The path, and then each folder above it, by name alone. `Path.parents` is too slow to use at every request."""
+    start = Path(path)
+    return tuple(map(str, (start, *start.parents)))
 
 
 class Disk:
@@ -26,6 +34,8 @@ class Disk:
         A name will not do. One file can have several real paths: on macOS through a firmlink, or in another case.
         """
         unknown = [str(path)]
+        if known := self._lineages.get(unknown[0]):
+            return known
         while unknown[-1] not in self._lineages and (parent := os.path.dirname(unknown[-1])) != unknown[-1]:
             unknown.append(parent)
         for name in reversed(unknown):

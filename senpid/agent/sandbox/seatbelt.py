@@ -60,7 +60,7 @@ def confine(program: str, launch: Launch, access: Access, ports: Sequence[int] =
 
     layers = access.layers()
     rules = [_RULES[right].format(parameter(path)) for path, right in layers]  # the last match wins
-    fixed = access.pinned() | {path for path, _ in layers}
+    fixed = access.pinned(layers) | {path for path, _ in layers}
     rules += [f"(deny file-write-unlink (literal {parameter(path)}))" for path in sorted(fixed)]
     loopback = [_SERVE_LOCALLY, *(f'(allow network-outbound (remote tcp "localhost:{port}"))' for port in ports)]
     profile = "\n".join([_BASE, *rules, _DEVICES, *([_NETWORK] if access.network else loopback)])

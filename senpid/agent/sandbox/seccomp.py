@@ -5,6 +5,7 @@ cannot read the address given to connect(). So it refuses to make any socket tha
 """
 
 import errno
+import functools
 import socket
 import struct
 from typing import NamedTuple
@@ -44,6 +45,7 @@ def _when(value: int, *body: bytes, test: int = _IF_EQUAL) -> bytes:
     return _op(test, value, 0, len(code) // 8) + code
 
 
+@functools.cache
 def program(abi: Abi) -> bytes:
     allow = _op(_RETURN, _ALLOW)
     refuse = _op(_RETURN, _ERRNO | errno.EPERM)
