@@ -250,11 +250,13 @@ class Conversation:
                 host.tokens_used(reply.usage)
 
     async def _make_room(self, host: Host) -> bool:
-        """A message that awaits its answer is left as it is."""
+        """A message that awaits its answer is left as it is. If it is too long by itself, nothing is given up."""
         end = unanswered_from(self._transcript.entries)
-        if end:
+        window = self._agent.models.context_window(self.settings.model)
+        helps = end > 0 and not (window and Transcript(self._transcript.entries[end:]).estimate() > window)
+        if helps:
             await self._compact(host, end)
-        return bool(end)
+        return helps
 
     async def _compact(self, host: Host, end: int) -> None:
         """Replace the entries before `end` with a summary."""

@@ -4,6 +4,7 @@ import pytest
 
 from senpid.agent.host import TurnFailure
 from senpid.agent.items import AgentMessage, ContextCompaction
+from senpid.agent.model import vendors
 from tests.agent.harness import stdio
 from tests.agent.imitations import Ollama, chunk, events
 from tests.support.model import Refuse, steps
@@ -24,6 +25,10 @@ async def test_ollama_is_never_sent_a_prompt_that_it_would_cut(new_thread, model
     for _ in range(4):  # tokens so dense that no estimate sees it coming
         assert await thread.turn("say dense\n\n<skill>" + " 1" * 1800) == "dense"
     assert ollama.cut == [] and len(thread.of(ContextCompaction)) > 1
+    before = list(thread.history)
+    with pytest.raises(TurnFailure, match="shorter message"):
+        await thread.turn(LONG)
+    assert thread.history[:-1] == before  # a summary could not have helped
     ollama.window = 32768
     assert await thread.turn(LONG) == "seen"
 
@@ -51,6 +56,16 @@ async def test_a_server_that_tells_nothing_is_caught_by_its_count(new_thread, mo
     assert model.requests[-1] not in ollama.cut
     ollama.window = 32768
     assert await new_thread(agent=first.agent).turn(LONG) == "seen"
+
+
+async def test_a_vendor_is_asked_about_a_model_that_its_list_lacks(new_thread, model, monkeypatch):
+    monkeypatch.setattr(vendors, "HOSTS", {"127.0.0.1"})
+    alias = {"id": "mock-model-2026", "max_input_tokens": 200_000, "max_tokens": 64_000}
+    model.pages = {"/v1/models": {"data": []}, "/v1/models/mock-model": alias}
+    thread = new_thread(config={"api": "messages"})
+    await thread.turn("hi")
+    assert (thread.agent.models.context_window(None), model.requests[0]["max_tokens"]) == (200_000, 32_000)
+    assert await new_thread(agent=thread.agent, model="what? #").turn("say odd name") == "odd name"
 
 
 @pytest.mark.parametrize(
@@ -87,7 +102,7 @@ async def test_the_context_is_learnt_from_the_server(new_thread, model, listed, 
 
 async def test_the_real_cause_is_named_when_tools_fill_the_context_or_are_not_supported(new_thread, model):
     thread = new_thread(mcp={"many": stdio(), "few": stdio(enabled_tools=("echo",))})
-    with pytest.raises(TurnFailure, match=r"for the 18 tools.*enabled_tools in \[mcp_servers.many\]") as raised:
+    with pytest.raises(TurnFailure, match=r"% the 18 tools.*enabled_tools in \[mcp_servers.many\]") as raised:
         await thread.turn("fail 400 the request exceeds the available context size")
     assert "shorter message" not in str(raised.value)
     model.inject(Refuse(400, "registry.ollama.ai/library/plain:latest does not support tools"))

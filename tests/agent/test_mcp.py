@@ -195,7 +195,7 @@ async def test_the_model_gets_all_of_a_result(new_thread, model):
     assert await seen(structuredContent={"a": 1}) == '{"a":1}'
     assert (await seen(content=[{"type": "hologram"}, text("rest")])).endswith("cannot be read]\nrest")
     picture = [{"type": "image", "mimeType": "image/gif", "data": "R0lGODlh"}]
-    await seen(content=picture)
+    assert "R0lGODlh" not in await seen(content=picture, structuredContent={"content": picture})
     assert model.requests[-1]["messages"][-1]["content"][1]["image_url"]["url"] == "data:image/gif;base64,R0lGODlh"
 
     model.judge = lambda body: Refuse(500, "image input is not supported") if "image_url" in str(body) else None

@@ -13,7 +13,7 @@ from senpid.manage import model_setup
 from senpid_cli import setup as setup_command
 from tests.agent.imitations import Ollama
 from tests.server.conftest import MCP_SERVER
-from tests.support.model import ScriptedModel
+from tests.support.model import Refuse, ScriptedModel
 
 
 def test_from_no_model_to_a_first_answer_and_a_second_model(senpid, model):
@@ -26,7 +26,7 @@ def test_from_no_model_to_a_first_answer_and_a_second_model(senpid, model):
         flags = ("--url", other.base_url, "--api", "messages", "--key-env", "MY_KEY", "--as", "gpt-4.1")
         assert "--model gpt-4.1" in senpid.run("setup", *flags, env={"MY_KEY": "sk-second"}).stderr
         assert senpid.run("ask", "--thread", "last", "--model", "gpt-4.1", "recall").stdout == "say hi\n"
-        assert other.headers[0]["x-api-key"] == "sk-second"
+        assert other.headers[-1]["x-api-key"] == "sk-second"
     text = senpid.instance.config_file.read_bytes()
     assert (
         text.startswith(b"# mine\r\n[permissions]\r\nnetwork_access = true\r\n\r\n[model]\r\n") and b"sk-" not in text
@@ -85,7 +85,8 @@ def test_it_offers_what_it_finds_and_asks_no_vendor_unchosen(run, senpid, model)
 
 def test_doctor_checks_the_context_the_tools_and_each_mcp_server(senpid, model):
     Ollama(model)
-    with ScriptedModel() as llama:
+    with ScriptedModel() as llama, ScriptedModel() as silent:
+        silent.inject(Refuse(400, "this model does not support tools"))
         llama.pages = {
             "/v1/models": {"data": [{"id": "a.gguf", "owned_by": "llamacpp", "meta": {"n_ctx": 1024}}]},
             "/props": {"chat_template_caps": {"supports_tools": False}},
@@ -93,6 +94,7 @@ def test_doctor_checks_the_context_the_tools_and_each_mcp_server(senpid, model):
         senpid.configure(
             f'[model]\nname = "mock-model"\nbase_url = "{model.base_url}"\ncontext_window = 32768\n'
             f'[models.tiny]\nbase_url = "{llama.base_url}"\nhttp_headers = {{ X-Key = "hush" }}\n{MCP_SERVER}'
+            f'[models.silent]\nbase_url = "{silent.base_url}"\n'
             f'[mcp_servers.broken]\ncommand = "{sys.executable}"\nargs = ["-c", "import gone"]\n'
         )
         checks = senpid.json("doctor", check=False)["checks"]
@@ -102,6 +104,7 @@ def test_doctor_checks_the_context_the_tools_and_each_mcp_server(senpid, model):
         ("context fail: tiny", "its 17 tools take"),
         ("tools ok: mock-model", "can call"),
         ("tools fail: tiny", "--jinja"),
+        ("tools fail: silent", "cannot call"),
         ("mcp ok: t", "10 tools"),
         ("mcp fail: broken", "No module named 'gone'"),
     ]:

@@ -55,14 +55,14 @@ _CUES = (
     (CALLS_AS_TEXT, f"{_LACKS_REASONING}|{_LACKS_SIGNATURE}|{_LACKS_THINKING}"),
     (NO_REASONING_BACK, r"messages.{0,80}reasoning.{0,80}(unsupported|not permitted|not allowed)"),
     (WITHOUT_REASONING, r"signature|encrypted.content|thinking.{0,80}modified|reasoning_(content|details)|\brs_\w+"),
+    (NO_TEMPERATURE, r"temperature"),
     (THINKING_BUDGET, r"adaptive"),
     (
         NO_EFFORT,
         r"(\b|_)effort\b|reasoning value|"
         r"(not support|unsupported).{0,20}(thinking|reasoning)|thinking.{0,60}not supported",
     ),
-    (NO_TEMPERATURE, r"temperature"),
-    (WITHOUT_IMAGES, r"image|vision|multimodal"),
+    (WITHOUT_IMAGES, r"image|\bvision|multimodal"),
     (NO_CACHE_KEY, _UNKNOWN_MEMBER),
 )
 _ABOUT_SCHEMAS = r"schema|grammar|parameters|function_declarations"

@@ -102,7 +102,7 @@ def explain(failure: TurnFailure, request: Request, transcript: Transcript, fact
         server, count = servers.most_common(1)[0]
         less = f"offer fewer tools: enabled_tools in [mcp_servers.{server}] chooses among its {count}"
     window = f"The model's context holds {facts.context_window:,} tokens. " if facts.context_window else ""
-    shares = ", ".join(f"{size:,} for {part}" for part, size in sizes.items())
-    message = f"{failure.message.rstrip('.')}. {window}The prompt takes roughly {shares}"
+    shares = ", ".join(f"{size / sum(sizes.values()):.0%} {part}" for part, size in sizes.items())
+    message = f"{failure.message.rstrip('.')}. {window}By length, the prompt is {shares}"
     hint = "; or ".join(filter(None, (how_to_enlarge(facts.server), less))) or "choose a model with a larger context"
     return TurnFailure("contextWindowExceeded", message, hint, failure.http_status)

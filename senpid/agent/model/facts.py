@@ -1,16 +1,22 @@
-"""What a server tells of itself and its models. Asking costs no tokens."""
+"""What a server tells of itself and its models."""
 
+import asyncio
 from collections.abc import Iterable
 from typing import Literal, TypeVar
+from urllib.parse import quote
 
+import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from senpid.agent.history import UserEntry
 from senpid.agent.host import TurnFailure
 from senpid.agent.model import vendors
-from senpid.agent.model.api import Json
+from senpid.agent.model.api import Json, Request, ToolSpec
 from senpid.agent.model.client import ModelClient
 from senpid.agent.model.decoding import Lenient
+from senpid.agent.model.failures import NEEDS_TOOLS
+from senpid.agent.model.reply import Reply
 
 T = TypeVar("T")
 
@@ -104,7 +110,7 @@ async def learn(client: ModelClient, name: str) -> Facts:
     if client.host in vendors.HOSTS:
         facts = replace(facts, server="vendor")
         if name and not entry and "/" not in name:  # an alias, or a model on a later page
-            entry = await _ask(client, _Listed, f"{client.base_path}/models/{name}")
+            entry = await _ask(client, _Listed, f"{client.base_path}/models/{quote(name)}")
     facts = _with_entry(facts, entry) if entry else facts
     if facts.server == "vendor":
         return facts
@@ -123,6 +129,21 @@ async def ollama_window(client: ModelClient, name: str) -> int | None:
 
 async def load_in_ollama(client: ModelClient, name: str, seconds: float) -> None:
     await client.fetch(f"{_root(client)}/api/generate", seconds, {"model": name})
+
+
+async def takes_tools(client: ModelClient, name: str, seconds: float) -> bool | None:
+    """For a server that does not say: try a tiny request with a tool. This alone costs a few tokens."""
+    tool = ToolSpec("wait", "Do nothing.", {"type": "object", "properties": {}})
+    request = Request(model=name, instructions="Be brief.", tools=[tool], max_output_tokens=16)
+    body = client.api.body(request, [msgspec.json.encode(client.api.user(UserEntry("Say ok.")))])
+    try:
+        async with asyncio.timeout(seconds):
+            await client.stream(msgspec.json.encode(body), Reply(None))
+    except TurnFailure as failure:
+        return False if failure.hint == NEEDS_TOOLS else None
+    except TimeoutError:
+        return None
+    return True
 
 
 def _with_entry(facts: Facts, entry: _Listed) -> Facts:

@@ -13,6 +13,8 @@ from senpid.agent.host import Cause, TurnFailure
 
 TABLE = "[model]"  # in a hint; the client puts the model's own table in its place
 
+NEEDS_TOOLS = "the agent needs a model and a server that can call tools; `senpid setup` finds one"
+
 _MAX_CLUE_CHARS = 4000
 
 # OpenAI has a code for this. Every other server has words of its own.
@@ -126,7 +128,7 @@ def _cause(status: int | None, clues: str) -> tuple[Cause, str | None, bool]:
     if status == 413 or says(_CONTEXT_FULL):
         return "contextWindowExceeded", None, False
     if says(_NO_TOOLS) and not says("schema|effort"):
-        return "badRequest", "the agent needs a model and a server that can call tools; `senpid setup` finds one", False
+        return "badRequest", NEEDS_TOOLS, False
     if status and (status >= 500 or status in (408, 409)):
         return "internalServerError", None, True
     if status == 404 or says(_NO_SUCH_MODEL):

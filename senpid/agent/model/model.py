@@ -27,6 +27,8 @@ FIRST_BACKOFF_SECONDS = 0.25
 MAX_RETRY_SECONDS = 120.0
 _FACTS_SECONDS = 30.0  # a local server may be restarted with another context
 _REFUSED_SECONDS = 600.0
+# llama.cpp reports a template's complaint as its own fault, and OpenRouter a lack of ability as "not found".
+_ADJUSTABLE = ("badRequest", "internalServerError", "modelNotFound", "other")
 _MAX_PAUSES = 16
 _USUAL_OUTPUT_TOKENS = 8192
 _MAX_OUTPUT_TOKENS = 32_000
@@ -64,7 +66,7 @@ class Model:
                 self.facts = await facts.learn(self.client, self.name)
             except TurnFailure as failure:
                 # Soon if the server was just not up yet, but seldom if it refuses, or if finding that out is slow.
-                is_down = failure.cause in ("httpConnectionFailed", "internalServerError")
+                is_down = failure.http_status is None or failure.http_status >= 500
                 self._facts_expire = started + (10 * (time.monotonic() - started) if is_down else _REFUSED_SECONDS)
             else:
                 may_change = self.facts.server not in ("vendor", "unknown")
@@ -171,13 +173,7 @@ class Model:
         self, failure: TurnFailure, request: Request, transcript: Transcript, form: Form, body: bytes
     ) -> tuple[str, Form, bytes] | None:
         """The first change that the refusal asks for and that alters the request, with the new form and body."""
-        # llama.cpp reports a template's complaint as its own fault, and OpenRouter a lack of ability as not found.
-        if not isinstance(failure, Refusal) or failure.cause not in (
-            "badRequest",
-            "internalServerError",
-            "modelNotFound",
-            "other",
-        ):
+        if not isinstance(failure, Refusal) or failure.cause not in _ADJUSTABLE or (failure.http_status or 0) > 500:
             return None
         offered = [tool.name for tool in _as_adjusted(request, form.adjustments).tools]
         for adjustment in adjust.asked_for(failure.clues, offered, request.effort):

@@ -142,7 +142,10 @@ def _for_the_model(result: McpResult) -> tuple[str, list[str]]:
         else:
             parts.append(body.get("uri", f"[{block['type']} that cannot be shown]"))
     if result.structured_content is not None and not _repeats(result.structured_content, parts):
-        parts.append(msgspec.json.encode(result.structured_content).decode())
+        details = msgspec.json.encode(result.structured_content).decode()
+        for encoded in filter(None, (block.get("data") for block in result.content)):  # some repeat an image here
+            details = details.replace(encoded, "[left out]")
+        parts.append(details)
     return "\n".join(parts) or "(no output)", images
 
 

@@ -1,4 +1,4 @@
-"""Checks of the built-in agent's models: that each is there, has room, and can call tools. They cost no tokens."""
+"""Checks of the built-in agent's models: that each is there, has room, and can call tools."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -87,7 +87,10 @@ def tool_support(config: ModelConfig, found: Facts) -> Verdict:
         return OK, f"the server does not state whether {config.name} can call tools", None
     if found.calls_tools:
         return OK, f"{config.name} can call tools", None
-    fix = "start llama-server with --jinja and a chat template that has tools, or " * (found.server == "llama.cpp")
+    fix = {
+        "llama.cpp": "start llama-server with --jinja and a chat template that has tools, or ",
+        "vLLM": "start vLLM with --enable-auto-tool-choice and --tool-call-parser, or ",
+    }.get(found.server, "")
     return (
         FAIL,
         f"{config.name} cannot call tools, so it can neither read nor change files",
@@ -103,6 +106,8 @@ async def survey(config: ModelConfig, config_file: Path, table: str | None = Non
         if found.server == "Ollama" and found.is_listed and found.calls_tools and not found.context_window:
             await facts.load_in_ollama(client, name, _LOAD_SECONDS)
             return replace(found, context_window=await facts.ollama_window(client, name))
+        if found.calls_tools is None and found.server != "vendor":
+            return replace(found, calls_tools=await facts.takes_tools(client, name, _LOAD_SECONDS))
         return found
     finally:
         await client.close()
