@@ -25,6 +25,10 @@ def renderable(block: Block) -> RenderableType:
     """A `Text` is laid out by nobody: print it with `soft_wrap`, and no character of it is lost or moved."""
     if block.kind == "answer" and len(block.text) <= _MAX_MARKDOWN_CHARACTERS:
         return _Answer(block)
+    return coloured(block)
+
+
+def coloured(block: Block) -> Text:
     if block.kind == "diff":
         lines = plain(block).split("\n")
         return Text("\n").join(Text(line, _DIFF_STYLES.get(line[2:3], "")) for line in lines)

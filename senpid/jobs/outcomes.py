@@ -20,6 +20,7 @@ from senpid.jobs.watch import ITEM, REMOVED, THREAD, Watch
 from senpid.manage.control import Json, Unreachable
 
 _RESTART_SECONDS = 10.0
+_POLL_SECONDS = 1.0  # for a turn that another server is running on the same store, which nothing announces
 
 
 class Outcomes:
@@ -46,8 +47,12 @@ class Outcomes:
         for thread_id in pending:
             self._look(watch, thread_id, read_store=True)
         while not self.found.keys() >= set(pending):
-            method, params = watch.hear()
-            if method == ITEM and params["done"]:
+            elsewhere = [each for each in pending if each not in self.found and not watch.is_busy(each)]
+            method, params = watch.hear(patience=_POLL_SECONDS if elsewhere else None)
+            if not method:
+                for thread_id in elsewhere:
+                    self._look(watch, thread_id, read_store=True)
+            elif method == ITEM and params["done"]:
                 self._gather(params["turn"], [params["item"]])
             elif method == THREAD and params["id"] not in self.found:
                 self._look(watch, params["id"], read_store=not watch.is_busy(params["id"]))

@@ -9,6 +9,7 @@ from senpid.manage.control import Json
 
 STATES = ("working", "waiting", "failed", "idle")
 BUSY = STATES[:2]
+_STORED_STATES = {"failed": "failed", "inProgress": "working"}
 
 
 class Overview:
@@ -69,7 +70,7 @@ def _with_states(connection: Connection, found: Iterable[Json]) -> Iterator[Json
         for thread in page:
             thread_id = thread["id"]
             if turn := last_turns.get(thread_id):
-                state = "failed" if overview.corrected(thread_id, turn)["status"] == "failed" else "idle"
+                state = _STORED_STATES.get(overview.corrected(thread_id, turn)["status"], "idle")
             else:
                 state = overview.threads.get(thread_id, {}).get("state", "idle")
             yield thread | {"state": state}

@@ -207,7 +207,8 @@ class _Runner:
             self._connection.respond(message["id"], request.denial())
             self._audience.aside(Block("note", "declined without asking; `--on-approval` chooses who answers"))
         else:
-            cause = f": {request.obstacle}" if request.obstacle else ""
+            inbox = self._connection.instance.command("approvals")
+            cause = f": {request.obstacle}" if request.obstacle else f"; see {inbox}"
             self._audience.aside(Block("note", f"waiting for another client to answer{cause}"))
 
     def _is_in_family(self, thread_id: str | None) -> bool:

@@ -32,21 +32,29 @@ class Watch(overview.Overview):
     def __init__(self, connection: Connection, thread_ids: Sequence[str] = ()) -> None:
         super().__init__(connection.call("senpid/watch", {"threadIds": thread_ids}))
         self.connection = connection
+        self._removed: set[str] = set()  # the supervisor can hear of that later than we do, and tell of them again
 
-    def hear(self, reader: int | None = None) -> tuple[str, Json]:
-        """Wait for the next notification, and apply it. Raises Disconnected, or what `pause` does."""
+    def hear(self, reader: int | None = None, *, patience: float | None = None) -> tuple[str, Json]:
+        """Wait for the next notification, and apply it. Raises Disconnected, or what `pause` does.
+
+        After `patience` seconds of silence, the method that it returns is empty.
+        """
         connection = self.connection
         while True:
             while not connection.messages:
-                pause(None, reader, connection.fileno())
+                if not pause(patience, reader, connection.fileno()):
+                    return "", {}
                 connection.read()
             message = connection.messages.popleft()
             if "id" not in message:
                 method, params = message["method"], message.get("params") or {}
-                self._apply(method, params)
-                return method, params
+                if self._apply(method, params):
+                    return method, params
 
-    def _apply(self, method: str, params: Json) -> None:
+    def _apply(self, method: str, params: Json) -> bool:
+        """False if it is out of date."""
+        if method == THREAD and params["id"] in self._removed:
+            return False
         if method == THREAD:
             if params["approvals"] != self.threads.get(params["id"], {}).get("approvals", []):
                 with suppress(Disconnected):  # what came before the end is still to be heard
@@ -56,19 +64,28 @@ class Watch(overview.Overview):
             self.backend = params["state"]
         elif method in REMOVED:
             self.threads.pop(params["threadId"], None)
+            self._removed.add(params["threadId"])
+        elif method == "thread/unarchived":
+            self._removed.discard(params["threadId"])
         elif method == "turn/started":
             # Codex subscribes every client to a new sub-agent, which then stays loaded.
             self.connection.request("thread/unsubscribe", {"threadId": params["threadId"]})
+        return True
 
 
-def pause(seconds: float | None, reader: int | None, readable: int | None = None) -> None:
-    """Wait that long, or for input. `reader` is the write end of a pipe: if its reader goes, BrokenPipeError."""
+def pause(seconds: float | None, reader: int | None, readable: int | None = None) -> bool:
+    """Wait that long, or for input, and say whether there is some.
+
+    `reader` is an end of a pipe. Once the other end is closed, this raises BrokenPipeError.
+    """
     poll = select.poll()
     for descriptor, events in ((reader, select.POLLHUP), (readable, select.POLLIN)):
         if descriptor is not None:
             poll.register(descriptor, events)
-    if reader in dict(poll.poll(None if seconds is None else seconds * 1000)):
+    ready = dict(poll.poll(None if seconds is None else seconds * 1000))
+    if reader in ready:
         raise BrokenPipeError
+    return bool(ready)
 
 
 def supervisors(

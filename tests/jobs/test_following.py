@@ -4,11 +4,14 @@ import json
 import re
 import signal
 
+import pytest
+
 from tests.jobs.helpers import ASKING, AtTerminal, detach, read_until
 from tests.support.daemon import STAND_IN
 from tests.support.model import steps
+from tests.support.peer import Peer
 from tests.support.systemd import SystemdUser, needs_systemd
-from tests.support.waiting import wait_until
+from tests.support.waiting import until, wait_until
 
 
 def states(senpid, *words):
@@ -74,6 +77,23 @@ def test_with_top_and_show_left_open_the_backend_sleeps_and_they_follow_a_restar
         r"running completed .*stopped .*sleeping starting running completed stopping sleeping",
         " ".join(event.get("state", event["event"]) for event in map(json.loads, told.splitlines())),
     )
+
+
+@pytest.mark.anyio
+async def test_wait_follows_a_turn_that_another_server_runs_on_the_same_store(builtin, model):
+    builtin.start()
+    socket = builtin.folder / "other.sock"
+    with builtin.spawn("app-server", "--listen", f"unix://{socket}") as other:
+        await until(socket.exists)
+        async with Peer(f"unix://{socket}") as peer:
+            await peer.start_turn(thread := await peer.start_thread(cwd=str(builtin.project)), "hold it")
+            await peer.event("item/agentMessage/delta")
+            await until(lambda: states(builtin) == {thread: "working"})
+            with builtin.spawn("wait", thread) as waiting:
+                await until(lambda: builtin.status()["clients"])
+                model.release("it")
+                assert waiting.stdout.read() == "held released\n"
+        other.terminate()
 
 
 @needs_systemd

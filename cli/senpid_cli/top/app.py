@@ -30,7 +30,7 @@ _BEAT_SECONDS = 0.5
 _EAGER_SECONDS = 0.05  # between updates while the instances are first heard from
 
 # What the names of colours mean here, from black to white. The bright ones are the same, but for black.
-_NAMED = [(22, 25, 33), (240, 113, 120), (140, 205, 130), (240, 195, 100), (115, 170, 250), (200, 150, 240)]
+_NAMED = [(23, 24, 28), (240, 113, 120), (140, 205, 130), (240, 195, 100), (115, 170, 250), (200, 150, 240)]
 _NAMED += [(110, 205, 215), (214, 219, 229)]
 PALETTE = TerminalTheme(_NAMED[0], _NAMED[7], _NAMED, [(128, 138, 158), *_NAMED[1:]])
 _THEME = Theme(
@@ -41,10 +41,10 @@ _THEME = Theme(
     error="#f07178",
     success="#8ccd82",
     foreground="#d6dbe5",
-    background="#161921",
-    surface="#161921",
-    panel="#212633",
-    variables={"footer-key-foreground": "#73aafa", "scrollbar": "#3a4358", "scrollbar-background": "#161921"},
+    background="#17181c",
+    surface="#17181c",
+    panel="#26282e",
+    variables={"footer-key-foreground": "#73aafa", "scrollbar": "#454952", "scrollbar-background": "#17181c"},
 )
 
 
@@ -152,11 +152,11 @@ class Top(App[None]):
     * { scrollbar-size-vertical: 1; }
     #heading { height: auto; padding: 0 1; margin-bottom: 1; text-wrap: nowrap; text-overflow: ellipsis; }
     Table { height: 1fr; overflow-x: hidden; scrollbar-gutter: stable; }
-    #details { height: 22%; min-height: 5; padding: 0 1; border-top: solid #3a4358; border-title-color: $foreground; }
+    #details { height: 22%; min-height: 5; padding: 0 1; border-top: solid #454952; border-title-color: $foreground; }
     #details.asking { border-top: solid $warning; border-title-color: $warning; }
     #welcome { display: none; height: 1fr; padding: 0 2; content-align: center middle; text-align: center; }
     .empty #welcome { display: block; }
-    .empty Table, .empty #details, Input:disabled { display: none; }
+    .empty Table, .empty #details, .short #details, Input:disabled { display: none; }
     Input, Input:focus { background: $panel; }
     Threads Input.-textual-compact { padding: 0 1; }
     RichLog, RichLog:focus { padding-left: 1; overflow-x: hidden; background-tint: 0%; }
@@ -173,6 +173,7 @@ class Top(App[None]):
     def __init__(self, board: Board) -> None:
         super().__init__()
         self.board = board
+        self.VERTICAL_BREAKPOINTS = [(0, "short"), (18, "tall")]
         self.register_theme(_THEME)
         self.theme, self.ansi_theme_dark, self.animation_level = _THEME.name, PALETTE, "none"
 
@@ -182,6 +183,7 @@ class Top(App[None]):
     def on_mount(self) -> None:
         for number in (signal.SIGTERM, signal.SIGHUP):  # or the terminal would be left as it is now
             asyncio.get_running_loop().add_signal_handler(number, self.exit)
+        self.app_resume_signal.subscribe(self, lambda _: self.refresh(layout=True))  # after Ctrl-Z
         self.run_worker(self._keep_up())
 
     async def _keep_up(self) -> None:

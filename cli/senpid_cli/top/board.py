@@ -154,6 +154,7 @@ class Feed:
         if self.state == backend["state"] == "running" and not self._limit:
             with suppress(SenpidError):  # the person can ask again
                 self.list_older()
+            self.has_listed = True
 
 
 class Board:

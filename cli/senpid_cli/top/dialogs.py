@@ -3,7 +3,6 @@
 from functools import partial
 from typing import ClassVar, TypeVar
 
-from rich.console import Group
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -16,7 +15,7 @@ from textual.widgets import Footer, Input, Static
 from senpid.errors import UsageError
 from senpid.instance.text import printable
 from senpid.jobs import inbox
-from senpid.jobs.markup import renderable
+from senpid.jobs.markup import coloured
 from senpid.manage.control import Json
 from senpid_cli.top.rows import Row
 
@@ -57,7 +56,7 @@ class RequestDialog(Dialog[Reply]):
 
     def body(self) -> ComposeResult:
         with VerticalScroll():
-            yield Static(Group(*map(renderable, self.request.describe())))
+            yield Static(Text("\n").join(map(coloured, self.request.describe())))
 
     def lapse(self) -> None:
         """The request no longer waits. The dialog stays, or the keys that are being typed would go to another."""
@@ -96,9 +95,8 @@ class Approve(RequestDialog):
         yield Static("", classes="question")
 
     def on_mount(self) -> None:
-        self.set_timer(
-            _READING_SECONDS, partial(self.watch, self.query_one(VerticalScroll), "scroll_y", self._scrolled)
-        )
+        follow = partial(self.watch, self.query_one(VerticalScroll), "scroll_y", self._scrolled)
+        self.call_after_refresh(self.set_timer, _READING_SECONDS, follow)  # until then, its height is not known
 
     def _scrolled(self) -> None:
         self._has_seen_all |= self.query_one(VerticalScroll).is_vertical_scroll_end

@@ -7,7 +7,7 @@ from rich.text import Text
 from textual.widget import Widget
 
 from senpid.jobs import inbox
-from senpid.jobs.markup import renderable
+from senpid.jobs.markup import coloured
 from senpid.jobs.transcript import Block
 from senpid.jobs.watch import SLEEPING, STOPPED
 from senpid_cli.top import rows
@@ -68,8 +68,7 @@ def details(row: Row, names_instance: bool) -> Text:
     """The request that it waits for, as far as that fits, or else what the table cuts off."""
     if row.approval:
         blocks = inbox.request_of(row.approval).describe()
-        drawn = (renderable(_shortened(block, row.cwd)) for block in blocks[:_PREVIEW_BLOCKS])
-        return Text("\n").join(each for each in drawn if isinstance(each, Text))
+        return Text("\n").join(coloured(_shortened(block, row.cwd)) for block in blocks[:_PREVIEW_BLOCKS])
     place = f" in {row.instance}" if names_instance else ""
     facts = {"thread": rows.one_line(row.id) + place, "step": row.step, "folder": rows.from_home(row.cwd)}
     return Text("\n").join(Text.assemble((f"{name:<8}", _FAINT), fact) for name, fact in facts.items() if fact)
@@ -83,8 +82,8 @@ def _shortened(block: Block, cwd: str) -> Block:
 def welcome(board: Board, search: str) -> Text:
     """For when there is no row."""
     feeds, run = board.running(), board.instance.command
-    if any(feed.state == CONNECTING for feed in feeds):
-        return Text("Connecting…", _FAINT)
+    if any(feed.state == CONNECTING or (feed.state == "running" and not feed.has_listed) for feed in feeds):
+        return Text("Looking…", _FAINT)
     if search:
         title, advice = "No thread matches", "Enter searches the titles of all stored threads. Esc shows all again."
     elif not feeds:

@@ -22,7 +22,7 @@ from senpid_cli.top.rows import Row
 
 MARKS = {"waiting": ("▲", "yellow"), "working": ("●", "green"), "failed": ("■", "red"), "idle": ("○", "bright_black")}
 _FAINT = "bright_black"
-_CURSOR = Style(bgcolor="#2a3140")
+_CURSOR = Style(bgcolor="#30333b")  # nearly grey, or a terminal with 256 colours would make it teal
 _WHOLE_FOLDER = 12  # a narrower column has only a folder's name
 _HEADINGS = {("STATE", 9): "  STATE", ("TOKENS", 4): "TOK"}
 _ROOMY = 110  # columns, from which there are wider gaps and the instance shows
@@ -44,7 +44,7 @@ def columns(width: int, instance_width: int) -> list[Column]:
     figures = [Column("TOKENS", 6 if is_roomy else 4, True), Column("MEM", 4, True)] if width >= 64 else []
     fixed = [Column("STATE", 9), Column("AGE", 4 if is_roomy else 3, True), *instance, *figures]
     spare = max(width - 1 - sum(each.width for each in fixed) - _gap(width) * (len(fixed) + 2), 12)
-    title, folder = min(spare * (38 if is_roomy else 42) // 100, 48), min(spare * (21 if is_roomy else 17) // 100, 32)
+    title, folder = min(spare * (38 if is_roomy else 42) // 100, 64), min(spare * (21 if is_roomy else 17) // 100, 32)
     step = Column("STEP", spare - title - folder)
     return [fixed[0], Column("TITLE", title), *instance, Column("FOLDER", folder), fixed[1], step, *figures]
 
