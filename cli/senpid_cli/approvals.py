@@ -1,5 +1,6 @@
 """`approvals`, `approve`, `deny` and `answer`."""
 
+import select
 import sys
 from typing import Any
 
@@ -14,6 +15,7 @@ from senpid_cli.common import check_stdout, command, json_option, note, print_js
 from senpid_cli.screen import print_blocks
 
 Json = dict[str, Any]
+_SIGNAL_SECONDS = 0.2
 id_argument = click.argument("word", metavar="ID", required=False)  # so that a missing one gets the candidates
 
 
@@ -128,8 +130,10 @@ def _ask_at_terminal(approval: Json) -> Json:
     print_blocks(inbox.blocks(approval), err=True)
     try:
         keyboard.ask(inbox.request_of(approval))
-        while (result := keyboard.read()) is None:
-            pass
+        result = None
+        while result is None:
+            # Python would not notice a Ctrl-C that came just before a read that blocks.
+            result = keyboard.read() if select.select([keyboard], [], [], _SIGNAL_SECONDS)[0] else None
     except KeyboardInterrupt:
         keyboard.withdraw()
         raise

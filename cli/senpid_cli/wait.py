@@ -32,11 +32,12 @@ def _time_limit(timeout: str | None) -> Iterator[None]:
     """An alarm, because every step can block: connecting, a backend that is starting, or one that hangs."""
 
     def ring(*_: object) -> None:
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
         raise _TimedOut
 
     if timeout is not None and (seconds := _seconds(timeout)) < 10**8:
         signal.signal(signal.SIGALRM, ring)
-        signal.setitimer(signal.ITIMER_REAL, seconds)
+        signal.setitimer(signal.ITIMER_REAL, seconds, 0.1)  # again, as one just before a blocking call is not noticed
     with suppress(_TimedOut):
         try:
             yield

@@ -78,7 +78,7 @@ def test_questions_are_answered_and_a_sub_agents_request_is_its_parents(codex_da
         wait_until((senpid.project / "by-sub-agent").exists)
         assert [each["threads"] for each in senpid.status()["connections"]] == [[]], "a watcher subscribes to nothing"
         model.release("parent")
-        assert senpid.run("wait", thread).stdout == "held released\n"
+        assert senpid.json("wait", thread)["status"] == "completed"
         events.terminate()
     answers = [json.loads(request["input"][-1]["output"])["answers"] for request in model.requests[1:3]]
     assert answers == [

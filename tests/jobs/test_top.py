@@ -103,7 +103,7 @@ def test_ten_jobs_in_ten_worktrees_are_answered_three_ways_and_outlast_a_crash(s
     ui = [CODEX, "resume", ids[1], "--no-alt-screen", "--remote", senpid.url]
     with top_of(senpid) as top, Terminal(senpid.folder, ui, cwd=jobs[1]["worktree"], env=senpid.env) as codex:
         codex.wait_for("Yes, proceed")
-        codex.press("y")
+        wait_until(lambda: "You approved" in codex.screen() or codex.press("y"))  # it drops keys while it starts
         wait_until(lambda: [row for row in table_of(top) if row[0] != "working"] == [("waiting", "job2")])
         confirm(top, "a", "Allow it?")
         wait_until(lambda: sum("made by" in str(each["input"][-1].get("output")) for each in model.requests) == 10)

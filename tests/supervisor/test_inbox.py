@@ -123,6 +123,6 @@ def test_a_bad_notify_command_costs_a_line_in_the_log(senpid, model, command, ca
         assert senpid.run("ask", "say fine").stdout == "fine\n"
     if cause:
         assert cause in wait_until(lambda: senpid.status()["notify_error"]) and cause in senpid.log()
-        found = [each for each in senpid.json("doctor", check=False)["checks"] if each["check"] == "notify"]
-        assert [each["level"] for each in found] == ["warn", "fail"][: 1 + (cause == "cannot run")]
-        assert cause in found[0]["message"]
+        [found] = [each for each in senpid.json("doctor", check=False)["checks"] if each["check"] == "notify"]
+        level, words = ("fail", "no-such-notifier is not on") if cause == "cannot run" else ("warn", cause)
+        assert found["level"] == level and words in found["message"]

@@ -12,16 +12,14 @@ from senpid.manage.doctor.patient import Patient
 def command(patient: Patient) -> Iterator[Verdict]:
     """Only the program is named, because its arguments can hold a secret."""
     settings, run = patient.settings, patient.instance.command
-    correct = f"correct notify in {patient.instance.config_file}, then run {run('reload')}"
-    if error := patient.status.get("notify_error"):
-        yield WARN, f"at its latest event, {error}", f"try it with a line of {run('events')} on its stdin; {correct}"
     if not settings.notify:
         return
+    correct = f"correct notify in {patient.instance.config_file}, then run {run('reload')}"
     program, path = settings.notify[0], hook_environment(settings, patient.daemon_environment).get("PATH", os.defpath)
-    if os.sep in program and not os.path.isabs(program):
-        yield FAIL, f"{program} is not a whole path: no shell expands it, and the daemon has its own folder", correct
-    elif (found := shutil.which(program, path=path)) is None:
+    if (found := shutil.which(program, path=path)) is None:
         missing = "is no executable file" if os.sep in program else "is not on the daemon's PATH"
         yield FAIL, f"{program} {missing}, so nobody is told", f"install it, or {correct}"
-    elif not error:
+    elif error := patient.status.get("notify_error"):
+        yield WARN, f"at its latest event, {error}", f"try it with a line of {run('events')} on its stdin; {correct}"
+    else:
         yield OK, f"{found} is told of events", None
