@@ -19,8 +19,9 @@ MAX_TOOL_OUTPUT = 32 * 1024
 class Session:
     """Its owner may replace `settings`, `environment` and `trusted` between turns."""
 
-    def __init__(self, agent: Agent, settings: ThreadSettings) -> None:
+    def __init__(self, agent: Agent, settings: ThreadSettings, thread_id: str = "") -> None:
         self.agent = agent
+        self._identity = {"CODEX_THREAD_ID": thread_id} if thread_id else {}
         self.settings = settings
         self.environment: Mapping[str, str] = os.environ  # a secret: it is never stored, logged or sent
         self.trusted = False  # the user trusts the project's files to be run outside the sandbox
@@ -39,7 +40,8 @@ class Session:
         return Access(self.settings, self.agent.secrets, self.environment, rule)
 
     def command_environment(self) -> dict[str, str]:
-        return command_environment(self.environment, self.settings.shell_environment, self.agent.secret_variables)
+        policy = self.settings.shell_environment
+        return command_environment(self.environment, policy, self.agent.secret_variables) | self._identity
 
     def start_mcp_servers(self) -> None:
         """Start those that suit the settings in force, and let go of any that no longer do."""

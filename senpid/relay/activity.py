@@ -53,7 +53,7 @@ def watch(context: Context, client: Client, thread_ids: Sequence[str]) -> None:
     if not state.watchers:
         for each in state.threads.values():
             each.shown = {} if _is_shown(each) else None  # it is kept up to date only while somebody watches
-    state.watchers[client.id], context.changed = " ".join(thread_ids), True
+    state.watchers[client.id], context.changed = set(thread_ids), True
     for thread in filter(None, map(state.threads.get, thread_ids)):
         if turn := _running_turn(context, thread):
             for item in map(open_turns.started_item, turn.items.values()):

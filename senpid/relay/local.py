@@ -5,10 +5,10 @@ from msgspec import Raw
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Json
 from senpid.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError, error_from_wire
-from senpid.relay import appearance, greeting, methods, threads
+from senpid.relay import appearance, connections, greeting, methods, threads
 from senpid.relay.actions import Send
 from senpid.relay.context import Context
-from senpid.relay.state import Client, Request, Thread
+from senpid.relay.state import Client, Request, Thread, is_observer
 
 
 def answer_without_backend(context: Context, client: Client, request: Request) -> bool:
@@ -33,6 +33,20 @@ def answer_without_backend(context: Context, client: Client, request: Request) -
     return (
         method == methods.UNSUBSCRIBE and bool(request.thread_id) and _reply(context, request, {"status": "notLoaded"})
     )
+
+
+def greet_observer(context: Context, client: Client, request: Request) -> bool:
+    """So that the inbox can be read while the backend is frozen. False for any other request."""
+    if (
+        request.method != "initialize"
+        or client.hello is not None
+        or client.connection
+        or not is_observer(request.params)
+    ):
+        return False
+    if is_greeted := _greet(context, client, request):
+        connections.own_of(context, client)
+    return is_greeted
 
 
 def answer_about(context: Context, client: Client, request: Request, thread: Thread) -> bool:

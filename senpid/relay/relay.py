@@ -123,7 +123,8 @@ class Relay:
 
     @property
     def has_clients(self) -> bool:
-        return bool(self._state.clients)
+        """Watchers do not count: they connect again to the next supervisor."""
+        return len(self._state.clients) > len(self._state.watchers)
 
     @property
     def has_subscribers(self) -> bool:

@@ -125,6 +125,8 @@ def _admit(context: Context, client: Client, request: Request) -> bool:
     if client.hello is not None and request.id is not None and request.method.startswith(extensions.PREFIX):
         extensions.answer(context, client, request)
         return True
+    if state.phase is Phase.SERVING and local.greet_observer(context, client, request):
+        return True
     if state.phase is not Phase.SERVING:
         try:
             return state.phase is Phase.DOWN and local.answer_without_backend(context, client, request)

@@ -183,6 +183,11 @@ class Hold(Struct):
     started: bool = False  # the backend has said so
 
 
+def is_observer(hello: Json | None) -> bool:
+    """Such a client only looks, which is no reason to stay awake."""
+    return dig(hello, "capabilities", "senpid", "observer") is True
+
+
 class Client(Struct):
     id: int
     peer: Peer
@@ -224,8 +229,7 @@ class Client(Struct):
 
     @property
     def is_observer(self) -> bool:
-        """It only looks, which is no reason to stay awake."""
-        return dig(self.hello, "capabilities", "senpid", "observer") is True
+        return is_observer(self.hello)
 
     @property
     def experimental(self) -> bool:
@@ -524,7 +528,7 @@ class State(Struct):
     approvals: dict[str, Approval] = {}  # by public id
     settled_approvals: list[str] = []  # the latest, which a connection that lags can bring up again
     approvals_seen: int = 0
-    watchers: dict[int, str] = {}  # clients, and the thread whose items each wants
+    watchers: dict[int, set[str]] = {}  # clients, and the threads whose items each wants
     recent: dict[str, Json] = {}  # how the latest threads looked as they left the books
     backend_state: str = ""
     limit_resets_at: float = 0.0  # by the wall clock

@@ -64,7 +64,7 @@ class Thread(ThreadState):
     ) -> None:
         models, reported = services.agent.models, services.engines.reported
         super().__init__(record, settings, services.database, services.clients, models, reported)
-        self.session = Session(services.agent, settings)
+        self.session = Session(services.agent, settings, record.id)
         self.environment: Mapping[str, str] = os.environ  # or its client's, which is in memory only
         self.queue = Queue()
         self.turn_count = 0

@@ -133,6 +133,7 @@ def seen_by(daemon, *words, **options):
 def test_a_resume_refreshes_it_only_from_inside_the_folder_and_a_restart_keeps_only_the_tools(daemon):
     shell = {"FRUIT": "apple", "VIRTUAL_ENV": "/venv"}
     thread = daemon.json("ask", "say one", env=shell)["thread"]
+    assert f"is-{thread}" in daemon.run("ask", "--thread", thread, "run echo is-$CODEX_THREAD_ID", env=shell).stdout
     again, elsewhere = ("--thread", thread), {"cwd": daemon.folder, "env": {"FRUIT": "plum"}}
     assert seen_by(daemon, *again, **elsewhere)[0] == ["apple", "/venv"]
     assert seen_by(daemon, *again, env=shell | {"FRUIT": "pear"})[0] == ["pear", "/venv"]

@@ -77,7 +77,11 @@ async def test_a_reexec_keeps_the_watchdog_and_the_sockets_of_systemd(login, mod
         model.release("on")
         assert (await peer.ending(turn))["status"] == "completed"
     assert (after["pid"], after["socket_activated"], login.unit("NRestarts")) == (found["pid"], True, "0")
-    go_idle(login)
+    with login.spawn("events") as watcher:
+        wait_until(lambda: login.status()["clients"])
+        login.run("sleep")
+        wait_until(lambda: login.unit("ActiveState") == "inactive")  # a watcher keeps nothing running
+        watcher.terminate()
     assert login.json("reexec")["waiting_on_socket"] and not login.processes()
     assert login.json("ask", "say back")["text"] == "back"
 

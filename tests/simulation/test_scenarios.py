@@ -400,3 +400,41 @@ def test_a_guardian_review_subscribes_its_client():
     owner.start_turn(thread)
     finish_turns(world)
     assert reviewer.events("turn/completed")
+
+
+def test_an_approval_is_answered_once_however_often_a_client_answers():
+    world, client = with_client()
+    client.start_turn(client.start_thread())
+    world.settle()
+    world.backend.ask_approval(*world.running_threads())
+    world.settle()
+    [request] = [frame for frame in client.frames if "method" in frame and "id" in frame]
+    answers = []
+    world.backend.answered = answers.append
+    for decision in ("decline", "accept"):
+        client.end.send({"id": request["id"], "result": {"decision": decision}})
+    world.settle()
+    assert [answer["result"]["decision"] for answer in answers] == ["decline"]
+
+
+def test_a_thread_that_the_backend_has_loaded_again_by_itself_is_checked_before_its_next_turn():
+    world, client = with_client()
+    thread = client.start_thread("workspace-write")
+    [loaded] = world.loaded_threads()
+    world.backend.set_status(loaded, "notLoaded")
+    loaded.sandbox = "dangerFullAccess"
+    world.backend.set_status(loaded, "idle")
+    client.threads.clear()  # or it would object to what it is told
+    world.settle()
+    client.start_turn(thread)
+    world.settle()
+    assert [each.sandbox for each in world.running_threads()] == ["workspaceWrite"]
+
+
+def test_an_observer_is_served_while_the_backend_is_frozen():
+    world, _ = with_client()
+    world.backend.receive = lambda end, message: None
+    observer = SimulatedClient(world, senpid={"observer": True})
+    asking = observer.call("senpid/overview")
+    world.settle()
+    assert observer.reply(asking)["result"]["approvals"] == []
