@@ -19,7 +19,7 @@ from websockets.asyncio.client import ClientConnection, connect, unix_connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 from senpid.protocol import close_codes, envelope
-from senpid.protocol.envelope import Json, RequestId
+from senpid.protocol.envelope import RequestId
 from senpid.protocol.errors import (
     METHOD_NOT_FOUND,
     AlreadyInitialized,
@@ -31,6 +31,7 @@ from senpid.protocol.errors import (
     error_from_wire,
 )
 from senpid.protocol.limits import MAX_REPLY_BYTES
+from senpid.protocol.types import Json
 
 __all__ = [
     "AlreadyInitialized",

@@ -2,7 +2,6 @@
 
 import select
 import sys
-from typing import Any
 
 import click
 
@@ -11,10 +10,10 @@ from senpid.instance.paths import Instance
 from senpid.jobs import inbox
 from senpid.jobs.connection import observe
 from senpid.jobs.transcript import Block
+from senpid.protocol.types import Json
 from senpid_cli.common import check_stdout, command, json_option, note, print_json, say
 from senpid_cli.screen import print_blocks
 
-Json = dict[str, Any]
 _SIGNAL_SECONDS = 0.2
 id_argument = click.argument("word", metavar="ID", required=False)  # so that a missing one gets the candidates
 

@@ -2,22 +2,22 @@
 
 import sys
 from pathlib import Path
-from typing import Any
 
 import click
 
+from senpid import worktrees
 from senpid.errors import SenpidError, UsageError
 from senpid.instance.paths import Instance
 from senpid.jobs import job as jobs
 from senpid.jobs import prompt, threads
 from senpid.jobs.audience import Audience
+from senpid.jobs.config_flags import parse_overrides
 from senpid.jobs.connection import TEXT_DELTA, UNHEARD, Connection, connect
 from senpid.jobs.job import Job, Opened
 from senpid.jobs.keyboard import open_keyboard
 from senpid.jobs.sandbox import MODES
 from senpid.jobs.turn import OnApproval, run_turn
-from senpid.manage import worktrees
-from senpid.manage.overrides import parse_overrides
+from senpid.protocol.types import Json
 from senpid_cli.common import (
     check_stdout,
     command,
@@ -31,7 +31,6 @@ from senpid_cli.common import (
 )
 from senpid_cli.screen import Narrator, event_printer
 
-Json = dict[str, Any]
 _SETTINGS = ("-C", "--model", "--effort", "--sandbox", "--approval", "-c", "--output-schema")
 
 

@@ -2,13 +2,13 @@
 
 from senpid.instance.paths import Instance
 from senpid.manage import instances
-from senpid.manage.status import owner
+from senpid.manage.status import service_of
 from senpid_cli.common import command, config_option, json_option, note, print_json, say
 
 
 def serve_stdio(instance: Instance, assignments: tuple[str, ...]) -> None:
-    from senpid.manage.bridge import bridge
-    from senpid.manage.overrides import parse_overrides
+    from senpid.bridge import bridge
+    from senpid.jobs.config_flags import parse_overrides
 
     bridge(instance, parse_overrides(assignments), note)
 
@@ -42,7 +42,7 @@ def attach(instance: Instance, as_json: bool) -> None:
         print_json({"status": "attached", "name": instance.name, "link": str(link)})
     else:
         say(f"codex now uses senpid {instance.name}, through {link}")
-    if owner(instance) is None:
+    if service_of(instance) is None:
         note(f"hint: {instance.command('service install')} brings the instance back after a reboot")
 
 

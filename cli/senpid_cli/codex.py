@@ -7,7 +7,7 @@ import click
 from senpid import __version__
 from senpid.errors import UsageError
 from senpid.instance.paths import Instance
-from senpid.manage.overrides import feature_assignments
+from senpid.jobs.config_flags import feature_assignments
 from senpid_cli.common import command, config_option, feature_options, note, say
 from senpid_cli.main import run
 

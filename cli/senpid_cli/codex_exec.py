@@ -8,11 +8,11 @@ from senpid.errors import SenpidError, UsageError
 from senpid.instance.paths import Instance
 from senpid.jobs import job as jobs
 from senpid.jobs import prompt, threads
+from senpid.jobs.config_flags import feature_assignments, parse_overrides
 from senpid.jobs.job import Job
 from senpid.jobs.sandbox import FULL_ACCESS, MODE, MODES, PROFILE, READ_ONLY
 from senpid.jobs.turn import run_turn
-from senpid.manage.overrides import feature_assignments, parse_overrides
-from senpid.manage.worktrees import repository_of, source_of
+from senpid.worktrees import repository_of, source_of
 from senpid_cli.ask import check_outcome, connect_for_turn, open_thread
 from senpid_cli.common import check_stdout, command, config_option, feature_options, note, say
 from senpid_cli.screen import Narrator, event_printer

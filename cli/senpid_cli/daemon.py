@@ -10,9 +10,9 @@ from senpid.errors import SenpidError
 from senpid.instance.durations import NEVER, parse_duration
 from senpid.instance.flags import Flags, anchor_paths
 from senpid.instance.paths import Instance
+from senpid.instance.status import instance_status
 from senpid.manage import instances
 from senpid.manage.control import Refused
-from senpid.manage.status import idle_status
 from senpid_cli.common import command, fail, json_option, note
 from senpid_cli.status import show_status
 
@@ -72,7 +72,7 @@ def _show_start(instance: Instance, as_json: bool, starting: Callable[[], dict[s
         show_status(instance, starting(), as_json)
     except Refused as refusal:
         word = "running-unmanaged" if refusal.kind == "address-taken" else "error"
-        raise fail(refusal, as_json, **idle_status(instance, word)) from None
+        raise fail(refusal, as_json, **instance_status(instance, word)) from None
 
 
 @command()

@@ -6,7 +6,7 @@ import click
 
 from senpid.instance.paths import Instance
 from senpid.manage import instances
-from senpid.manage.status import owner
+from senpid.manage.status import service_of
 from senpid_cli.common import InstanceCommand, command, json_option, note, print_json, say
 
 
@@ -30,7 +30,7 @@ def logs(instance: Instance, follow: bool, lines: int) -> None:
     from senpid.manage.logs import read_log
 
     # A supervisor that cannot read its config has no log to say so in.
-    if (manager := owner(instance)) and (failure := manager.standing().failure):
+    if (manager := service_of(instance)) and (failure := manager.state().failure):
         note(f"{manager.kind} could not start it: {failure}")
     try:
         for line in read_log(instance, lines, follow=follow):

@@ -5,14 +5,12 @@ import os
 import stat
 import sys
 from collections.abc import Iterable
-from typing import Any
 
 from senpid.jobs.audience import Audience
 from senpid.jobs.exec_events import ExecEvents
 from senpid.jobs.transcript import Block, Detail, closing, opening, plain
+from senpid.protocol.types import Json
 from senpid_cli.common import check_stdout, note, safe, write
-
-Json = dict[str, Any]
 
 
 def print_blocks(blocks: Iterable[Block], *, err: bool = False) -> None:

@@ -4,7 +4,6 @@ import json
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import click
 
@@ -14,11 +13,11 @@ from senpid.jobs import threads
 from senpid.jobs.connection import observe
 from senpid.jobs.outcomes import Outcomes
 from senpid.jobs.transcript import Block
+from senpid.protocol.types import Json
 from senpid_cli.common import check_stdout, command, json_option, note, outcome_error, print_json, say, write
 from senpid_cli.common import fail as report
 from senpid_cli.screen import print_blocks, stdout_pipe
 
-Json = dict[str, Any]
 EXIT_TIMED_OUT = 124
 _WORST_FIRST = ("timed-out", "failed", "interrupted")
 

@@ -20,9 +20,10 @@ from senpid.acp.process import MAX_LINE_BYTES, AgentProcess
 from senpid.agent.host import TurnFailure
 from senpid.instance.durations import format_duration
 from senpid.protocol import envelope
-from senpid.protocol.envelope import Envelope, Frame, Json, RequestId
+from senpid.protocol.envelope import Envelope, Frame, RequestId
 from senpid.protocol.errors import METHOD_NOT_FOUND, RpcError, error_from_wire
 from senpid.protocol.limits import MIB
+from senpid.protocol.types import Json
 
 T = TypeVar("T")
 

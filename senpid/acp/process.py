@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
 from senpid.agent.launch import MARK_VARIABLE, TREE_VARIABLE
-from senpid.instance import tree
 from senpid.instance.text import printable, redact, secrets_in
+from senpid.processes import tree
 from senpid.protocol.envelope import Frame
 from senpid.protocol.limits import MAX_REQUEST_BYTES
 from senpid.supervisor.process import describe_exit

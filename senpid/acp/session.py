@@ -16,8 +16,9 @@ from senpid.acp.presets import Program
 from senpid.agent.host import TurnFailure
 from senpid.agent.text import clip
 from senpid.errors import describe
-from senpid.protocol.envelope import Envelope, Json, RequestId
+from senpid.protocol.envelope import Envelope, RequestId
 from senpid.protocol.errors import RpcError
+from senpid.protocol.types import Json
 
 _CANCEL_SECONDS = 5.0
 _MAX_ERROR_CHARACTERS = 2000

@@ -26,7 +26,7 @@ from senpid.agent.history import (
 )
 from senpid.agent.host import Host, TurnCancelled, TurnFailure
 from senpid.agent.items import ContextCompaction, Input
-from senpid.agent.model.api import Json, Request
+from senpid.agent.model.api import Request
 from senpid.agent.model.exchanges import Form
 from senpid.agent.model.reply import Reply
 from senpid.agent.model.transcript import Transcript
@@ -39,6 +39,7 @@ from senpid.agent.tools.built_in import BUILT_IN
 from senpid.agent.tools.goal import UPDATE_GOAL
 from senpid.agent.tools.mcp import mcp_tools
 from senpid.agent.user_input import entries_for
+from senpid.protocol.types import Json
 
 if TYPE_CHECKING:
     from senpid.agent.model.model import Model

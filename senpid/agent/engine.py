@@ -8,7 +8,7 @@ from msgspec import Struct
 from senpid.agent.history import Entry
 from senpid.agent.host import Host
 from senpid.agent.items import Input
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 
 
 class Step(Struct, frozen=True):

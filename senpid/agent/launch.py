@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from senpid.instance import tree
+from senpid.processes import tree
 
 TREE_VARIABLE = tree.MARK_VARIABLE  # by which the supervisor finds all that a backend started
 MARK_VARIABLE = "SENPID_COMMAND"  # by which we find descendants that left a command's process group

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from senpid.agent.launch import MARK_VARIABLE, Launch
-from senpid.instance import tree
+from senpid.processes import tree
 
 if TYPE_CHECKING:
     import psutil
@@ -127,11 +127,11 @@ class Process:
         except BlockingIOError:
             return 0
 
-    async def stop(self, patience: float = 0) -> None:
-        """End it and all that it started. With `patience`, it first gets that long to act on SIGTERM."""
-        if patience and not self.ended.done():
+    async def stop(self, grace: float = 0) -> None:
+        """End it and all that it started. With `grace`, it first gets that long to act on SIGTERM."""
+        if grace and not self.ended.done():
             self._signal(signal.SIGTERM)
-            await asyncio.wait([self.ended], timeout=patience)
+            await asyncio.wait([self.ended], timeout=grace)
         self._signal(signal.SIGKILL)
         # This also finds a sandbox that was killed before it could tie its life to its parent.
         if mark := self._launch.env.get(MARK_VARIABLE):

@@ -2,7 +2,7 @@
 
 from senpid.jobs.connection import TEXT_DELTA
 from senpid.jobs.transcript import Block, error_text, with_details
-from senpid.manage.control import Json
+from senpid.protocol.types import Json
 
 
 class Audience:

@@ -10,10 +10,11 @@ from typing import Any, Self
 from senpid import __version__
 from senpid.errors import SenpidError
 from senpid.instance.paths import Instance
-from senpid.manage.control import Json, Progress, no_progress
-from senpid.manage.dialling import closed_by, dial
+from senpid.jobs.dial import closed_by, dial
+from senpid.progress import Progress, no_progress
 from senpid.protocol.errors import METHOD_NOT_FOUND, RpcError, error_from_wire
 from senpid.protocol.limits import MAX_REPLY_BYTES
+from senpid.protocol.types import Json
 from senpid.transport.lines import GOODBYE, LineReader
 
 # Notifications that no command uses, and that can come in floods.

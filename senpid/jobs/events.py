@@ -9,7 +9,8 @@ from senpid.instance.paths import Instance
 from senpid.jobs.connection import Disconnected
 from senpid.jobs.overview import BUSY, Overview
 from senpid.jobs.watch import EVENT, Watch, supervisors
-from senpid.manage.control import Json, Progress
+from senpid.progress import Progress
+from senpid.protocol.types import Json
 
 
 def stream(instance: Instance, tell: Callable[[Json], object], warn: Progress, reader: int | None) -> NoReturn:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from senpid.jobs.audience import Audience
 from senpid.jobs.transcript import Block, error_text
-from senpid.manage.control import Json
+from senpid.protocol.types import Json
 
 _COUNTS = ("inputTokens", "cachedInputTokens", "cacheWriteInputTokens", "outputTokens", "reasoningOutputTokens")
 _WHOLE_AT_ONCE = ("agentMessage", "reasoning")  # these get no `item.started`

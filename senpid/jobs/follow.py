@@ -14,7 +14,7 @@ from senpid.jobs import inbox, threads
 from senpid.jobs.connection import Connection, Disconnected, RequestFailed
 from senpid.jobs.transcript import Block, Detail, closing, ending, opening
 from senpid.jobs.watch import ITEM, REMOVED, STOPPED, Watch, supervisors
-from senpid.manage.control import Json
+from senpid.protocol.types import Json
 
 Tell = Callable[[list[Block]], object]
 
@@ -43,7 +43,7 @@ def follow(
             while True:
                 with suppress(Disconnected):  # what came before the end is still to be heard
                     is_behind = is_behind and not transcript.catch_up(watch)
-                transcript.tell_standing(watch)
+                transcript.tell_state(watch)
                 ended = watch.ending_of(thread_id).get("turn")
                 method, params = watch.hear(reader)
                 if method == ITEM:
@@ -82,7 +82,7 @@ class _Transcript:
     def tell_item(self, turn_id: str, item: Json, *, done: bool) -> None:
         self._tell(list(self._item(turn_id, item, done=done)))
 
-    def tell_standing(self, watch: Watch) -> None:
+    def tell_state(self, watch: Watch) -> None:
         """How its last turn ended, if the store could not be asked, and what it has newly come to wait for."""
         if self._has_begun and (turn := watch.last_turn(self._thread_id)) and turn["id"] not in self._ended:
             self._tell(list(self._stored(turn)))

@@ -12,7 +12,7 @@ from senpid.jobs.server_requests import ServerRequest
 from senpid.jobs.threads import title_of
 from senpid.jobs.transcript import Block, plain
 from senpid.jobs.watch import waits_on_socket
-from senpid.manage.control import Json
+from senpid.protocol.types import Json
 
 _CANDIDATES = 20
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from senpid.errors import SenpidError
 from senpid.jobs import sandbox, threads
+from senpid.jobs.config_flags import is_in_other_hands
 from senpid.jobs.connection import Connection
-from senpid.manage.control import Json
-from senpid.manage.overrides import is_in_other_hands
+from senpid.protocol.types import Json
 
 APPROVAL_POLICIES = ("untrusted", "on-request", "never")
 # Marks a thread as a script's, as opposed to a conversation that a person would want to go back to.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from senpid.errors import UsageError
 from senpid.instance.text import printable
 from senpid.jobs.server_requests import ServerRequest
-from senpid.manage.control import Json
+from senpid.protocol.types import Json
 
 _STDERR = 2
 _LINE_BYTES = 65536

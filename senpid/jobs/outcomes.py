@@ -17,7 +17,8 @@ from senpid.jobs.connection import Connection, Disconnected, RequestFailed, obse
 from senpid.jobs.overview import Overview
 from senpid.jobs.transcript import Block, error_text
 from senpid.jobs.watch import ITEM, REMOVED, THREAD, Watch
-from senpid.manage.control import Json, Unreachable
+from senpid.manage.control import Unreachable
+from senpid.protocol.types import Json
 
 _RESTART_SECONDS = 10.0
 _POLL_SECONDS = 1.0  # for a turn that another server is running on the same store, which nothing announces
@@ -48,7 +49,7 @@ class Outcomes:
             self._look(watch, thread_id, read_store=True)
         while not self.found.keys() >= set(pending):
             elsewhere = [each for each in pending if each not in self.found and not watch.is_busy(each)]
-            method, params = watch.hear(patience=_POLL_SECONDS if elsewhere else None)
+            method, params = watch.hear(max_silence=_POLL_SECONDS if elsewhere else None)
             if not method:
                 for thread_id in elsewhere:
                     self._look(watch, thread_id, read_store=True)

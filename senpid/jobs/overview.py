@@ -5,7 +5,7 @@ from itertools import islice
 
 from senpid.jobs import threads
 from senpid.jobs.connection import Connection
-from senpid.manage.control import Json
+from senpid.protocol.types import Json
 
 STATES = ("working", "waiting", "failed", "idle")
 BUSY = STATES[:2]

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from senpid.errors import ConfigError, UsageError
 from senpid.jobs.threads import checked_path
-from senpid.manage.control import Json, Progress
+from senpid.progress import Progress
 from senpid.protocol.limits import MAX_REQUEST_BYTES, MIB
+from senpid.protocol.types import Json
 
 FROM_STDIN = "-"
 _SILENCE_SECONDS = 1.0

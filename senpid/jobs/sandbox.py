@@ -8,9 +8,9 @@ repository. So there the thread starts read-only, and gets its rights with its f
 
 from senpid.errors import UsageError
 from senpid.jobs.connection import Connection, RequestFailed
-from senpid.manage.control import Json
-from senpid.manage.worktrees import repository_of
 from senpid.protocol.errors import METHOD_NOT_FOUND
+from senpid.protocol.types import Json
+from senpid.worktrees import repository_of
 
 READ_ONLY, WORKSPACE_WRITE, FULL_ACCESS = MODES = ("read-only", "workspace-write", "danger-full-access")
 MODE, PROFILE, WORKSPACE = "sandbox_mode", "default_permissions", "sandbox_workspace_write"  # config keys

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from senpid.errors import UsageError
 from senpid.jobs.transcript import Block, change_diff, change_heading
-from senpid.manage.control import Json
+from senpid.protocol.types import Json
 
 Kind = Literal["command", "file_change", "permissions", "mcp_call", "question"]
 

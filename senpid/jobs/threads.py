@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from senpid import worktrees
 from senpid.errors import SenpidError, UsageError
 from senpid.jobs.connection import Connection, RequestFailed
-from senpid.manage import worktrees
-from senpid.manage.control import Json
+from senpid.protocol.types import Json
 
 LAST = "last"
 _ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)

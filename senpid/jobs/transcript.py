@@ -9,7 +9,7 @@ from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from senpid.instance.text import printable
-from senpid.manage.control import Json
+from senpid.protocol.types import Json
 
 Kind = Literal[
     "prompt", "answer", "reasoning", "command", "action", "output", "diff", "heading", "note", "warning", "error"

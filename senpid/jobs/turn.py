@@ -24,7 +24,7 @@ from senpid.jobs.job import Opened
 from senpid.jobs.keyboard import Keyboard
 from senpid.jobs.server_requests import ServerRequest
 from senpid.jobs.transcript import Block
-from senpid.manage.control import Json
+from senpid.protocol.types import Json
 
 # What to do with a request of our own turn: put it to the person, leave it to another client, or refuse it.
 OnApproval = Keyboard | Literal["wait", "decline"]

@@ -16,8 +16,9 @@ from senpid.instance.paths import Instance
 from senpid.jobs import overview
 from senpid.jobs.connection import Connection, Disconnected, observe
 from senpid.manage import control
-from senpid.manage.control import Json, Unreachable
-from senpid.manage.status import PATIENCE_SECONDS, owner, status
+from senpid.manage.control import Unreachable
+from senpid.manage.status import TIMEOUT_SECONDS, service_of, status
+from senpid.protocol.types import Json
 
 THREAD, EVENT, ITEM = "senpid/thread", "senpid/event", "senpid/item"
 REMOVED = ("thread/archived", "thread/deleted")
@@ -34,15 +35,15 @@ class Watch(overview.Overview):
         self.connection = connection
         self._removed: set[str] = set()  # the supervisor can hear of that later than we do, and tell of them again
 
-    def hear(self, reader: int | None = None, *, patience: float | None = None) -> tuple[str, Json]:
+    def hear(self, reader: int | None = None, *, max_silence: float | None = None) -> tuple[str, Json]:
         """Wait for the next notification, and apply it. Raises Disconnected, or what `pause` does.
 
-        After `patience` seconds of silence, the method that it returns is empty.
+        After `max_silence` seconds of silence, the method that it returns is empty.
         """
         connection = self.connection
         while True:
             while not connection.messages:
-                if not pause(patience, reader, connection.fileno()):
+                if not pause(max_silence, reader, connection.fileno()):
                     return "", {}
                 connection.read()
             message = connection.messages.popleft()
@@ -118,11 +119,11 @@ def supervisors(
 
 
 def _is_leaving(instance: Instance) -> bool:
-    return bool(control.send(instance, "status", patience=PATIENCE_SECONDS).get("stopping"))
+    return bool(control.send(instance, "status", max_silence=TIMEOUT_SECONDS).get("stopping"))
 
 
 def waits_on_socket(instance: Instance) -> bool:
     """Whether it runs with no process. Then nothing works or waits in it."""
-    if is_locked(instance) or owner(instance) is None:
+    if is_locked(instance) or service_of(instance) is None:
         return False
     return bool(status(instance).get("waiting_on_socket"))

@@ -3,14 +3,14 @@
 import json
 import os
 import socket
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from senpid.errors import EXIT_FAILURE, SenpidError
 from senpid.instance.paths import Instance
+from senpid.progress import Progress, no_progress
+from senpid.protocol.types import Json
 
-Json = dict[str, Any]
-Progress = Callable[[str], object]
 EXIT_NOT_RUNNING = 3
 
 
@@ -40,25 +40,21 @@ class Refused(SenpidError):
         self.kind = line.get("kind")
 
 
-def no_progress(note: str) -> None:
-    pass
-
-
 def send(
     instance: Instance,
     command: str,
     progress: Progress = no_progress,
     *,
-    patience: float | None = None,
+    max_silence: float | None = None,
     **members: Any,
 ) -> Json:
-    """Send one command and return its result. `patience` is the longest silence to put up with."""
+    """Send one command and return its result. `max_silence` is the longest silence to put up with."""
     try:
         # In /tmp, a folder of that name could be another user's.
         if instance.socket_folder.lstat().st_uid != os.getuid():
             raise Unreachable(instance)
         with socket.socket(socket.AF_UNIX) as sock:
-            sock.settimeout(patience)
+            sock.settimeout(max_silence)
             sock.connect(os.fspath(instance.control_socket))
             sock.sendall(json.dumps({"command": command, **members}).encode() + b"\n")
             with sock.makefile("rb") as lines:

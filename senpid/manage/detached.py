@@ -12,13 +12,16 @@ from contextlib import suppress
 from typing import NoReturn
 
 from senpid.errors import SenpidError
-from senpid.instance import tree
 from senpid.instance.flags import Flags
 from senpid.instance.lock import is_locked
 from senpid.instance.paths import Instance
 from senpid.instance.record import identity, recorded_pid
-from senpid.manage.control import Json, Progress, Refused, Silent, Unreachable, read_outcome
-from senpid.manage.status import SLOW_SECONDS, await_answer, idle_status, join_running, reach
+from senpid.instance.status import instance_status
+from senpid.manage.control import Refused, Silent, Unreachable, read_outcome
+from senpid.manage.status import SLOW_SECONDS, await_answer, join_running, reach
+from senpid.processes import tree
+from senpid.progress import Progress
+from senpid.protocol.types import Json
 
 _EXIT_SECONDS = 60.0
 _QUIET_SECONDS = 2.0  # a wait longer than this is explained
@@ -101,7 +104,7 @@ def stop(instance: Instance, progress: Progress, *, timeout: float | None, now: 
         reach(instance, "stop", progress, timeout=timeout, now=now)
     except Unreachable:
         _sweep(instance)
-        return idle_status(instance, "not-running")
+        return instance_status(instance, "not-running")
     except Silent:
         pid = recorded_pid(instance)
         if pid is None:
@@ -116,7 +119,7 @@ def stop(instance: Instance, progress: Progress, *, timeout: float | None, now: 
     # Its pid means nothing here if it runs in another pid namespace.
     _wait_until(lambda: identity(pid) != known_as if known_as else not is_locked(instance), instance, progress)
     _sweep(instance)
-    return idle_status(instance, "stopped")
+    return instance_status(instance, "stopped")
 
 
 def _wait_until(gone: Callable[[], bool], instance: Instance, progress: Progress) -> None:

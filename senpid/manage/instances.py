@@ -10,15 +10,17 @@ from senpid.errors import SenpidError
 from senpid.instance.flags import Flags, merge_flags
 from senpid.instance.paths import Instance
 from senpid.manage import detached
-from senpid.manage.control import Json, Progress, Unreachable, send
-from senpid.manage.status import PATIENCE_SECONDS, await_answer, owner, reach, status
+from senpid.manage.control import Unreachable, send
+from senpid.manage.status import TIMEOUT_SECONDS, await_answer, reach, service_of, status
+from senpid.progress import Progress
+from senpid.protocol.types import Json
 
 
 def start(instance: Instance, flags: Flags, progress: Progress) -> Json:
-    if manager := owner(instance):
-        from senpid.manage import owned
+    if manager := service_of(instance):
+        from senpid.manage import service_control
 
-        return owned.start(manager, flags, progress)
+        return service_control.start(manager, flags, progress)
     found = detached.start(instance, flags, progress)
     if found["status"] == "already-running" and (names := _ignored_variables(instance, found["pid"])):
         return found | {"ignored_variables": names}
@@ -31,7 +33,7 @@ def _ignored_variables(instance: Instance, pid: int) -> list[str]:
 
     from senpid.instance.environment import differing_credentials
     from senpid.instance.settings import load_settings
-    from senpid.instance.tree import environment_of
+    from senpid.processes.tree import environment_of
 
     with suppress(psutil.Error, SenpidError):
         settings, daemons = load_settings(instance, running_flags(instance)), environment_of(psutil.Process(pid))
@@ -40,17 +42,17 @@ def _ignored_variables(instance: Instance, pid: int) -> list[str]:
 
 
 def start_in_foreground(instance: Instance, flags: Flags) -> NoReturn:
-    if manager := owner(instance):
+    if manager := service_of(instance):
         hint = f"run {instance.command('start')}, or {instance.command('service uninstall')} first"
         raise SenpidError(f"instance {instance.name} belongs to the {manager.kind} service {manager.label}", hint)
     detached.become_supervisor(instance, flags)
 
 
 def stop(instance: Instance, progress: Progress, *, timeout: float | None, now: bool) -> Json:
-    if manager := owner(instance):
-        from senpid.manage import owned
+    if manager := service_of(instance):
+        from senpid.manage import service_control
 
-        return owned.stop(manager, progress, timeout=timeout, now=now)
+        return service_control.stop(manager, progress, timeout=timeout, now=now)
     return detached.stop(instance, progress, timeout=timeout, now=now)
 
 
@@ -61,11 +63,11 @@ def restart(instance: Instance, flags: Flags, progress: Progress, *, timeout: fl
     # A mistake must not cost the running daemon.
     flags = merge_flags(running_flags(instance), flags)
     load_token(instance, load_settings(instance, flags).ws_auth)
-    if manager := owner(instance):
-        from senpid.manage import owned
+    if manager := service_of(instance):
+        from senpid.manage import service_control
 
-        if installation := owned.with_flags(manager, flags):
-            owned.outdated_files(manager, owned.checked_job(instance, installation))
+        if installation := service_control.with_flags(manager, flags):
+            service_control.outdated_files(manager, service_control.checked_job(instance, installation))
     stop(instance, progress, timeout=timeout, now=now)
     return start(instance, flags, progress)
 
@@ -81,7 +83,7 @@ def order(instance: Instance, command: str, progress: Progress, **members: objec
         if command == "sleep" and found.get("waiting_on_socket"):
             return found
         start(instance, {}, progress)
-    return reach(instance, command, progress, patience=None, **members)
+    return reach(instance, command, progress, max_silence=None, **members)
 
 
 def reload(instance: Instance, progress: Progress, *, timeout: float | None, now: bool) -> Json:
@@ -174,7 +176,7 @@ def detach(instance: Instance) -> Path | None:
     if link:
         _tell_the_service(instance, attached=False)
         with suppress(SenpidError):
-            send(instance, "attach", patience=PATIENCE_SECONDS)
+            send(instance, "attach", max_silence=TIMEOUT_SECONDS)
     return link
 
 
@@ -189,7 +191,7 @@ def is_attached(instance: Instance) -> bool:
 
 
 def _tell_the_service(instance: Instance, *, attached: bool) -> None:
-    if manager := owner(instance):
+    if manager := service_of(instance):
         from senpid.service.installed import read_installation
 
         if installation := read_installation(instance):
@@ -217,7 +219,7 @@ def rotate_token(instance: Instance) -> Path:
     path = token_file(instance)
     write_new_token(path.resolve())
     with suppress(Unreachable):
-        reach(instance, "reread-token", patience=None)
+        reach(instance, "reread-token", max_silence=None)
     return path
 
 

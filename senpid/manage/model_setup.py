@@ -27,12 +27,12 @@ from senpid.instance.config import load_config, parse_config
 from senpid.instance.files import make_private_folder, read_text, write_private
 from senpid.instance.paths import Instance
 from senpid.instance.settings import load_settings
-from senpid.instance.tree import environment_of
 from senpid.manage import instances
-from senpid.manage.control import Progress
 from senpid.manage.doctor.findings import FAIL, OK
 from senpid.manage.doctor.models import context_size, survey, tool_support
-from senpid.manage.status import owner, status
+from senpid.manage.status import service_of, status
+from senpid.processes.tree import environment_of
+from senpid.progress import Progress
 
 LOCAL_SERVERS = {
     "ollama": ("Ollama", "http://127.0.0.1:11434/v1"),
@@ -188,7 +188,7 @@ def apply(instance: Instance, config: ModelConfig, progress: Progress) -> str | 
     if kind is not BUILTIN:
         return f"this instance runs {kind.name}; to use the model, run {instance.command('restart --backend builtin')}"
     found, variable = status(instance), config.api_key_env
-    if variable and owner(instance):
+    if variable and service_of(instance):
         return f"run {instance.command('service install')} again, so that the service gets ${variable}"
     if not found["pid"]:
         return None

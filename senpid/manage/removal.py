@@ -3,11 +3,13 @@
 import shutil
 from contextlib import suppress
 
+from senpid import worktrees
 from senpid.errors import SenpidError
 from senpid.instance import lock
 from senpid.instance.paths import Instance
-from senpid.manage import instances, services, worktrees
-from senpid.manage.control import Json, Progress
+from senpid.manage import instances, services
+from senpid.progress import Progress
+from senpid.protocol.types import Json
 from senpid.service import attachment
 
 

@@ -10,9 +10,10 @@ from senpid.instance.flags import Flags, merge_flags
 from senpid.instance.lock import is_locked
 from senpid.instance.paths import Instance
 from senpid.instance.settings import Settings, load_settings
-from senpid.manage import detached, instances, owned
-from senpid.manage.control import Json, Progress
+from senpid.manage import detached, instances, service_control
 from senpid.manage.status import exit_code_of, status
+from senpid.progress import Progress
+from senpid.protocol.types import Json
 from senpid.service.attachment import recorded_link
 from senpid.service.choice import NATIVE, find_manager, manager_of, new_manager, portable_manager
 from senpid.service.installed import Installation, read_installation
@@ -39,7 +40,7 @@ def show(instance: Instance, kind: str | None, flags: Flags, *, portable: bool) 
     """The files that `install` would write, or those that suit any user."""
     if not portable:
         manager, installation, settings = _plan(instance, kind, flags)
-        return manager.render(owned.job_of(installation, settings))
+        return manager.render(service_control.job_of(installation, settings))
     if flags:
         raise SenpidError("portable files take no settings", "each user puts those in their config file")
     return {Path(path.name): text for path, text in portable_manager(instance, kind or NATIVE).render(Job()).items()}
@@ -47,15 +48,15 @@ def show(instance: Instance, kind: str | None, flags: Flags, *, portable: bool) 
 
 def install(instance: Instance, kind: str | None, flags: Flags, progress: Progress) -> Json:
     """Returns once the service answers. If it cannot start, the instance is left as it was."""
-    with owned.exclusively(instance):
+    with service_control.exclusively(instance):
         before, owner = read_installation(instance), find_manager(instance)
         manager, installation, settings = _plan(instance, kind, flags)
         if owner and owner.kind != manager.kind:
             hint = f"run {instance.command('service uninstall')} first"
             raise SenpidError(f"instance {instance.name} has a {owner.kind} service", hint)
         manager.require()
-        job = owned.checked_job(instance, installation)
-        changed = bool(owned.outdated_files(manager, job)) or installation != before
+        job = service_control.checked_job(instance, installation)
+        changed = bool(service_control.outdated_files(manager, job)) or installation != before
         if changed:
             _take_over(manager, installation, before, owner, progress)
         elif not manager.is_enabled():
@@ -64,7 +65,7 @@ def install(instance: Instance, kind: str | None, flags: Flags, progress: Progre
             manager.keep_attached(installation.python)
     found = status(instance)
     if exit_code_of(found):
-        found = owned.start(manager, {}, progress)
+        found = service_control.start(manager, {}, progress)
     warnings = [
         missing_variables(instance, settings, manager.environment() | installation.environment),
         manager.caveat(),
@@ -81,18 +82,18 @@ def _take_over(
 ) -> None:
     instance = manager.instance
     old_flags = instances.running_flags(instance)
-    was_up = is_locked(instance) or bool(owner and owner.standing().listening)
+    was_up = is_locked(instance) or bool(owner and owner.state().listening)
     if was_up:
         progress("stopping the running instance, once its turns have ended")
     instances.stop(instance, progress, timeout=None, now=False)
     try:
-        owned.launch(manager, installation)
+        service_control.launch(manager, installation)
     except (SenpidError, OSError):
         with suppress(SenpidError):
             if before is None:
                 _delete(manager)
             if was_up and before:
-                owned.launch(manager, before)
+                service_control.launch(manager, before)
             elif was_up:
                 detached.start(instance, old_flags, progress)
         raise
@@ -122,8 +123,8 @@ def uninstall(
     if read_installation(instance) is None and signer_of(manager.paths[0]) != tag_of(instance):
         hint = f"run {instance.command('stop')}, and disable it with {manager.kind}'s own tools"
         raise SenpidError(f"the service {manager.label} was not installed by senpid", hint)
-    with owned.exclusively(instance):
-        owned.stop(manager, progress, timeout=timeout, now=now)
+    with service_control.exclusively(instance):
+        service_control.stop(manager, progress, timeout=timeout, now=now)
         _delete(manager)
     return {"status": "uninstalled", "name": instance.name, "service": _describe(manager)}
 

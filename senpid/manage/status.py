@@ -7,19 +7,22 @@ from senpid import __version__
 from senpid.errors import SenpidError
 from senpid.instance.flags import Flags
 from senpid.instance.paths import Instance
-from senpid.manage.control import EXIT_NOT_RUNNING, Json, Progress, Silent, Unreachable, no_progress, send
+from senpid.instance.status import backend_status, instance_status
+from senpid.manage.control import EXIT_NOT_RUNNING, Silent, Unreachable, send
+from senpid.progress import Progress, no_progress
+from senpid.protocol.types import Json
 
 if TYPE_CHECKING:
     from senpid.service.manager import Manager
 
 EXIT_UNKNOWN = 4
-PATIENCE_SECONDS = 5.0
+TIMEOUT_SECONDS = 5.0
 SLOW_SECONDS = 20.0
 _RETRY_SECONDS = 0.01
 _REPAIR_SECONDS = 8.0  # a supervisor puts a deleted socket back sooner than this
 
 
-def owner(instance: Instance) -> "Manager | None":
+def service_of(instance: Instance) -> "Manager | None":
     """The service that owns the instance, if any."""
     from senpid.service.places import may_have_service
 
@@ -35,14 +38,14 @@ def reach(
     command: str,
     progress: Progress = no_progress,
     *,
-    patience: float | None = None,
+    max_silence: float | None = None,
     **members: object,
 ) -> Json:
     """Like `send`, but tries again while a supervisor holds the lock: it is in a reexec, or mending its socket."""
     failures = 0
     while True:
         try:
-            return send(instance, command, progress, patience=patience, **members)
+            return send(instance, command, progress, max_silence=max_silence, **members)
         except Unreachable:
             from senpid.instance.lock import is_locked
 
@@ -56,10 +59,10 @@ def reach(
 def await_answer(instance: Instance, progress: Progress, *, extra_seconds: float = SLOW_SECONDS) -> Json:
     """The status, for a command that must not take a slow supervisor for a hung one. Raises Silent."""
     try:
-        return reach(instance, "status", patience=PATIENCE_SECONDS)
+        return reach(instance, "status", max_silence=TIMEOUT_SECONDS)
     except Silent:
         progress("waiting for the supervisor, which does not answer")
-        return send(instance, "status", patience=extra_seconds)
+        return send(instance, "status", max_silence=extra_seconds)
 
 
 def join_running(instance: Instance, flags: Flags, progress: Progress) -> Json:
@@ -76,60 +79,61 @@ def join_running(instance: Instance, flags: Flags, progress: Progress) -> Json:
 def status(instance: Instance, *, verbose: bool = False) -> Json:
     try:
         try:
-            found = reach(instance, "status", patience=PATIENCE_SECONDS, verbose=verbose)
+            found = reach(instance, "status", max_silence=TIMEOUT_SECONDS, verbose=verbose)
         except Unreachable:
             return _status_without_supervisor(instance)
     except SenpidError as error:
         from senpid.instance.record import recorded_pid
 
-        return idle_status(instance, "error") | {
-            "pid": recorded_pid(instance),
+        return instance_status(instance, "error", pid=recorded_pid(instance)) | {
             "message": error.message,
             "hint": error.hint,
         }
     return found if found.get("version") == __version__ else found | {"cli_version": __version__}
 
 
-def idle_status(instance: Instance, word: str) -> Json:
-    """The status object of an instance that has no supervisor to fill it in."""
-    return {
-        "status": word,
-        "name": instance.name,
-        "pid": None,
-        "version": __version__,
-        "listen": None,
-        "listeners": [],
-        "token_file": None,
-        "clients": 0,
-        "active_turns": 0,
-        "awake_because": [],
-        "backend": {
-            "kind": None,
-            "state": None,
-            "pid": None,
-            "version": None,
-            "restarts": 0,
-            "memory_bytes": 0,
-        },
-    }
-
-
 def _status_without_supervisor(instance: Instance) -> Json:
     from senpid.instance.address import UnixAddress, is_served
     from senpid.instance.settings import load_settings
 
-    if manager := owner(instance):
-        from senpid.manage import owned
-
-        if found := owned.status_without_supervisor(manager):
-            return found
+    if (manager := service_of(instance)) and (found := _status_from_service(manager)):
+        return found
     try:
         addresses = load_settings(instance, {}).addresses
     except SenpidError:
         addresses = (UnixAddress(instance.socket),)
     if taken := [address.url for address in addresses if is_served(address)]:
-        return idle_status(instance, "running-unmanaged") | {"listen": taken[0], "listeners": taken}
-    return idle_status(instance, "not-running")
+        return instance_status(instance, "running-unmanaged", listeners=taken)
+    return instance_status(instance, "not-running")
+
+
+def _status_from_service(manager: "Manager") -> Json | None:
+    """None if the manager neither listens nor has anything to say. Connects to nothing, which would start it."""
+    from senpid.instance.settings import load_settings
+    from senpid.instance.token import token_path
+    from senpid.service.installed import installed_flags
+
+    instance, service = manager.instance, manager.state()
+    if not (service.listening or service.starting):
+        return instance_status(instance, "not-running") | {"message": service.failure} if service.failure else None
+    failure, listeners, token_file, kind = service.failure, [f"unix://{instance.socket}"], None, None
+    try:
+        settings = load_settings(instance, installed_flags(instance))
+    except SenpidError as error:
+        failure = error.message  # as the next connection would find
+    else:
+        listeners = [address.url for address in settings.addresses]
+        token_file, kind = token_path(instance, settings.ws_auth), settings.kind.name
+    state = "starting" if service.starting else "failed" if failure else "sleeping"
+    return instance_status(
+        instance,
+        "running",
+        listeners=listeners,
+        token_file=token_file,
+        socket_activated=service.listening,
+        waiting_on_socket=not service.starting,
+        backend=backend_status(kind=kind, state=state, error=failure),
+    )
 
 
 def way_to_upgrade(found: Json) -> str:

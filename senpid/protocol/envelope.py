@@ -2,16 +2,15 @@
 
 import time
 from itertools import accumulate
-from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from senpid.protocol.errors import INVALID_REQUEST, PARSE_ERROR, RpcError
 from senpid.protocol.limits import MAX_REQUEST_NESTING
+from senpid.protocol.types import Json
 
 RequestId = int | str
-Json = dict[str, Any]
 Frame = bytes | bytearray
 
 

@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 from senpid.protocol import close_codes
-from senpid.protocol.envelope import Frame, Json
+from senpid.protocol.envelope import Frame
+from senpid.protocol.types import Json
 from senpid.relay.permissions import Rights
 
 

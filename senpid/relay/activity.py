@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Raw
 
-from senpid.protocol.envelope import Json, members
+from senpid.protocol.envelope import members
+from senpid.protocol.types import Json
 from senpid.relay import open_turns, threads
 from senpid.relay.actions import Publish
 from senpid.relay.context import Context

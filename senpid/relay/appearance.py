@@ -7,7 +7,8 @@ one, which the backend forgets when it unloads the thread.
 from msgspec import Raw
 from msgspec.json import decode
 
-from senpid.protocol.envelope import UNREADABLE, Frame, Json, encode, members, raw_members
+from senpid.protocol.envelope import UNREADABLE, Frame, encode, members, raw_members
+from senpid.protocol.types import Json
 from senpid.relay import methods
 from senpid.relay.fields import text
 from senpid.relay.state import State, Thread

@@ -9,8 +9,9 @@ Those that wait for a person are also kept in one inbox, where any client can re
 from msgspec import Raw
 
 from senpid.protocol import envelope
-from senpid.protocol.envelope import Envelope, Frame, Json, RequestId
+from senpid.protocol.envelope import Envelope, Frame, RequestId
 from senpid.protocol.errors import INVALID_REQUEST, RpcError
+from senpid.protocol.types import Json
 from senpid.relay import activity, connections, memory, methods, open_turns, pools
 from senpid.relay.actions import Send
 from senpid.relay.context import Context

@@ -10,8 +10,9 @@ fails, and a client's stays open but no longer counts as work.
 """
 
 from senpid.protocol import envelope
-from senpid.protocol.envelope import Frame, Json
+from senpid.protocol.envelope import Frame
 from senpid.protocol.errors import OVERLOADED
+from senpid.protocol.types import Json
 from senpid.relay import methods, noise
 from senpid.relay.actions import Close, Dial, Send
 from senpid.relay.context import Context
@@ -114,14 +115,14 @@ def _free_id(context: Context, connection: Connection) -> str:
 
 def _transmit(context: Context, connection: Connection, pending: PendingRequest) -> None:
     if pending.method not in _UNBOUNDED:
-        pending.due = context.now + _patience_for(pending)
+        pending.due = context.now + _timeout_for(pending)
         context.tick_at(pending.due)
     if pending.method in noise.ECHOING:
         noise.expect(context.state, connection, pending)
     send(context, connection, pending.frame)
 
 
-def _patience_for(pending: PendingRequest) -> float:
+def _timeout_for(pending: PendingRequest) -> float:
     if pending.method in methods.LOADS:
         return _LOAD_SECONDS
     if pending.request is None:

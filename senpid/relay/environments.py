@@ -7,8 +7,8 @@ go into its record, so that its tools are still found after the supervisor has r
 
 from collections.abc import Mapping
 
-from senpid.protocol.envelope import Json
 from senpid.protocol.overrides import beneath, merged
+from senpid.protocol.types import Json
 from senpid.relay import threads
 from senpid.relay.actions import SaveRights
 from senpid.relay.backends import codex_environment

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from senpid.protocol import envelope
-from senpid.protocol.envelope import Json
 from senpid.protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, RpcError
+from senpid.protocol.types import Json
 from senpid.relay import activity, approvals
 from senpid.relay.actions import Send
 from senpid.relay.context import Context

@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from senpid.protocol.envelope import UNREADABLE, Json, raw_members
+from senpid.protocol.envelope import UNREADABLE, raw_members
+from senpid.protocol.types import Json
 
 
 def dig(value: object, *keys: str) -> Any:

@@ -3,7 +3,7 @@
 import re
 
 from senpid import __version__
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.relay import holds, methods
 from senpid.relay.fields import dig, rows, table, text
 from senpid.relay.state import Client, Greeting

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.relay.fields import text
 from senpid.relay.state import Client, Hold
 

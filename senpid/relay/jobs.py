@@ -5,7 +5,7 @@ has cut its turn, and after a usage limit whose reset time is known. The new tur
 the model what happened. Any other ending ends the job, and so do an interrupt, a stop and a newer turn.
 """
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.relay import activity, approvals, connections, threads
 from senpid.relay.backends import codex
 from senpid.relay.context import Context

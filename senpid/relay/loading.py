@@ -16,8 +16,8 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from senpid.protocol import envelope
-from senpid.protocol.envelope import Json
 from senpid.protocol.errors import INTERNAL_ERROR, RpcError
+from senpid.protocol.types import Json
 from senpid.relay import (
     appearance,
     connections,

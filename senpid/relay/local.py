@@ -3,8 +3,8 @@
 from msgspec import Raw
 
 from senpid.protocol import envelope
-from senpid.protocol.envelope import Json
 from senpid.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError, error_from_wire
+from senpid.protocol.types import Json
 from senpid.relay import appearance, connections, greeting, methods, threads
 from senpid.relay.actions import Send
 from senpid.relay.context import Context

@@ -1,6 +1,6 @@
 """What clients have set in the backend's process alone: settings, and a login that is not stored."""
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.relay.fields import table, text
 from senpid.relay.state import Memory
 

@@ -6,7 +6,8 @@ It subscribes only to a job, or to a working thread that no client does, and so 
 from msgspec.structs import replace
 
 from senpid.protocol import envelope
-from senpid.protocol.envelope import Envelope, Json
+from senpid.protocol.envelope import Envelope
+from senpid.protocol.types import Json
 from senpid.relay import connections, environments, greeting, lifetime, memory, methods, suspects, threads
 from senpid.relay.actions import AccountSet, DeleteRights
 from senpid.relay.backends import codex

@@ -1,7 +1,8 @@
 """The backend's notifications: what the relay learns from each, and whom it passes them to."""
 
 from senpid.protocol import envelope
-from senpid.protocol.envelope import Envelope, Frame, Json
+from senpid.protocol.envelope import Envelope, Frame
+from senpid.protocol.types import Json
 from senpid.relay import activity, approvals, greeting, holds, jobs, methods, monitor, noise, open_turns, pools, threads
 from senpid.relay.actions import Send
 from senpid.relay.context import Context

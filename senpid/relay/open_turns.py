@@ -3,7 +3,8 @@
 import msgspec
 from msgspec import Raw
 
-from senpid.protocol.envelope import UNREADABLE, Json, members, now_ms
+from senpid.protocol.envelope import UNREADABLE, members, now_ms
+from senpid.protocol.types import Json
 from senpid.relay import methods
 from senpid.relay.context import Context
 from senpid.relay.fields import rows, table, text

@@ -17,8 +17,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from senpid.protocol.envelope import Json
 from senpid.protocol.overrides import merged, nested
+from senpid.protocol.types import Json
 from senpid.relay import sandboxes
 from senpid.relay.fields import dig, rows, table, text
 

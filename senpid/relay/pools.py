@@ -13,7 +13,7 @@ their own connection can overtake one.
 
 from collections.abc import Iterable
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.relay import connections, methods
 from senpid.relay.context import Context
 from senpid.relay.fields import table

@@ -13,7 +13,7 @@ is a task, which is data too, and goes on when its answers are in. Between two e
 from collections.abc import Callable
 from typing import Any
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.relay import (
     activity,
     backend_frames,

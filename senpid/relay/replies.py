@@ -1,8 +1,9 @@
 """What is learnt from each kind of reply, and from a request that gets none."""
 
 from senpid.protocol import close_codes, envelope
-from senpid.protocol.envelope import Envelope, Frame, Json
+from senpid.protocol.envelope import Envelope, Frame
 from senpid.protocol.errors import INTERNAL_ERROR, RpcError
+from senpid.protocol.types import Json
 from senpid.relay import (
     appearance,
     connections,

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.relay import threads, work
 from senpid.relay.context import Context
 from senpid.relay.fields import rows

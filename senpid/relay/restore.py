@@ -7,8 +7,7 @@ loaded until something needs it.
 """
 
 from senpid.protocol import close_codes
-from senpid.protocol.envelope import Json
-from senpid.protocol.types import CANNOT_RESUME
+from senpid.protocol.types import CANNOT_RESUME, Json
 from senpid.relay import (
     activity,
     approvals,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.relay.fields import rows, table, text
 
 READ_ONLY, WORKSPACE_WRITE, EXTERNAL, FULL_ACCESS = "readOnly", "workspaceWrite", "externalSandbox", "dangerFullAccess"

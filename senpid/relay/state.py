@@ -8,7 +8,8 @@ from enum import StrEnum, auto
 from msgspec import Struct, field
 
 from senpid.instance.backends import KINDS, BackendKind
-from senpid.protocol.envelope import Json, RequestId
+from senpid.protocol.envelope import RequestId
+from senpid.protocol.types import Json
 from senpid.relay import methods, thread_states
 from senpid.relay.fields import dig, rows, text
 from senpid.relay.permissions import Rights

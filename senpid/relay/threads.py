@@ -1,6 +1,6 @@
 """Keeping the relay's entries for threads: their subscribers, their status and their rights."""
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.relay import connections, methods, noise
 from senpid.relay.actions import SaveRights
 from senpid.relay.context import Context

@@ -5,7 +5,7 @@ import functools
 import os
 
 from senpid.agent.runtime import Agent
-from senpid.instance.memory import give_back_memory
+from senpid.processes.memory import give_back_memory
 from senpid.protocol.limits import MIB
 from senpid.server import defaults
 from senpid.server.approvals import Approvals
@@ -93,9 +93,9 @@ class App:
             self._trimming = True
             asyncio.get_running_loop().call_later(0.5, self._trim, 60)
 
-    def _trim(self, patience: int) -> None:
-        if patience and any(link.backlog for link in self._links):
-            asyncio.get_running_loop().call_later(0.5, self._trim, patience - 1)
+    def _trim(self, tries: int) -> None:
+        if tries and any(link.backlog for link in self._links):
+            asyncio.get_running_loop().call_later(0.5, self._trim, tries - 1)
             return
         self._trimming = False
         give_back_memory()

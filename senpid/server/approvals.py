@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from senpid.agent.host import Decision
 from senpid.protocol import envelope
-from senpid.protocol.envelope import Json, RequestId
+from senpid.protocol.envelope import RequestId
+from senpid.protocol.types import Json
 from senpid.server.connection import Connection
 from senpid.server.thread_state import ThreadState
 

@@ -7,8 +7,9 @@ from msgspec import Raw
 
 from senpid.errors import SenpidError
 from senpid.protocol import envelope
-from senpid.protocol.envelope import Frame, Json, RequestId
+from senpid.protocol.envelope import Frame, RequestId
 from senpid.protocol.errors import INTERNAL_ERROR, RpcError
+from senpid.protocol.types import Json
 
 log = logging.getLogger(__name__)
 

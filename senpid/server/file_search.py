@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import frizbee
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.server.file_listing import Listing
 
 MAX_RESULTS = 50

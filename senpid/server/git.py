@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 
 _SECONDS = 2.0
 _MAX_CHARACTERS = 1024

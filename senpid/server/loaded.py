@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.server import defaults, wire
 from senpid.server.connection import Outcome, notify
 from senpid.server.errors import not_found, not_stored, refusal

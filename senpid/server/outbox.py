@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.server.connection import Connection, notify
 from senpid.server.store.database import Database, StoreError, Write
 

@@ -2,7 +2,8 @@
 
 from sqlite3 import Connection as Link
 
-from senpid.protocol.envelope import Json, RequestId, encode
+from senpid.protocol.envelope import RequestId, encode
+from senpid.protocol.types import Json
 from senpid.server.store.history import LAST, History
 
 

@@ -13,7 +13,7 @@ from senpid.agent.engine import Engine
 from senpid.agent.history import Entry
 from senpid.agent.runtime import Agent
 from senpid.agent.session import Session
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.server import git, wire
 from senpid.server.approvals import Approvals
 from senpid.server.connection import Clients, Connection

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from senpid.agent.model.catalog import Models
-from senpid.protocol.envelope import Json
-from senpid.protocol.types import CANNOT_RESUME
+from senpid.protocol.types import CANNOT_RESUME, Json
 from senpid.server import wire
 from senpid.server.connection import Clients
 from senpid.server.goals import Goal

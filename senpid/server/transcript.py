@@ -5,7 +5,8 @@ import asyncio
 import msgspec
 from msgspec import Raw
 
-from senpid.protocol.envelope import Json, encode, now_ms
+from senpid.protocol.envelope import encode, now_ms
+from senpid.protocol.types import Json
 from senpid.server.store import history
 from senpid.server.store.database import Write
 from senpid.server.store.history import ItemKey

@@ -24,7 +24,8 @@ from senpid.agent.items import (
     Reasoning,
 )
 from senpid.errors import SenpidError
-from senpid.protocol.envelope import Json, encode, now_ms
+from senpid.protocol.envelope import encode, now_ms
+from senpid.protocol.types import Json
 from senpid.server import wire
 from senpid.server.approvals import DECISIONS, MCP_APPROVAL, Approvals
 from senpid.server.ids import new_id

@@ -6,7 +6,7 @@ from senpid.agent.host import TokenUsage, TurnFailure
 from senpid.agent.items import McpToolCall
 from senpid.agent.model.catalog import Models
 from senpid.errors import SenpidError
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.server.settings import LOCAL, NO_MODEL, PROVIDER, Settings
 from senpid.server.store.threads import Record
 

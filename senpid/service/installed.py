@@ -7,7 +7,7 @@ import msgspec
 from senpid.errors import ConfigError
 from senpid.instance.files import make_private_folder, write_private
 from senpid.instance.paths import Instance
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.service.places import record_file
 
 FORMAT = 1

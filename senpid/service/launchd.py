@@ -11,7 +11,7 @@ from typing import Any
 
 from senpid.errors import SenpidError
 from senpid.instance.lock import is_locked
-from senpid.service.manager import Job, Manager, Standing, run_tool
+from senpid.service.manager import Job, Manager, ServiceState, run_tool
 from senpid.service.places import agent_folder, outcome_file
 
 _PORTABLE_PATH = "/opt/homebrew/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
@@ -127,8 +127,8 @@ class Launchd(Manager):
             return dict(json.loads(outcome_file(self.instance).read_bytes().splitlines()[-1]))
         return {}
 
-    def standing(self) -> Standing:
-        return Standing(failure=self._outcome().get("error"))
+    def state(self) -> ServiceState:
+        return ServiceState(failure=self._outcome().get("error"))
 
     def environment(self) -> dict[str, str]:
         return {}

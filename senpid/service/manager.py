@@ -25,7 +25,7 @@ class Job(NamedTuple):
     start_timeout: float = 120.0
 
 
-class Standing(NamedTuple):
+class ServiceState(NamedTuple):
     """What the manager knows of an instance that has no supervisor just now."""
 
     listening: bool = False  # a connection would start one
@@ -112,7 +112,7 @@ class Manager(ABC):
         """Returns once nothing runs or listens, and nothing will before the next login."""
 
     @abstractmethod
-    def standing(self) -> Standing: ...
+    def state(self) -> ServiceState: ...
 
     @abstractmethod
     def environment(self) -> dict[str, str]:

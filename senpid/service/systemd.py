@@ -11,7 +11,7 @@ from subprocess import CompletedProcess
 from senpid.errors import EXIT_CONFIG, EXIT_FAILURE, SenpidError
 from senpid.instance.address import Address, TcpAddress, UnixAddress
 from senpid.instance.files import make_private_folder
-from senpid.service.manager import Job, Manager, Standing, run_tool
+from senpid.service.manager import Job, Manager, ServiceState, run_tool
 from senpid.service.places import unit_folder
 from senpid.service.variables import FOLDER_VARIABLES
 
@@ -205,7 +205,7 @@ class Systemd(Manager):
 
     def start(self, job: Job) -> None:
         service, socket = self._units
-        if job.addresses and not self.standing().listening:
+        if job.addresses and not self.state().listening:
             from senpid.transport.sockets import bind
 
             _must("stop", socket)
@@ -215,7 +215,7 @@ class Systemd(Manager):
         _systemctl("reset-failed", *self._units)
         done = _systemctl("start", service)
         if done.returncode:
-            cause = self.standing().failure or done.stderr.strip()
+            cause = self.state().failure or done.stderr.strip()
             raise SenpidError(cause, f"see {self.instance.command('logs')} and `journalctl --user -u {service}`")
 
     def stop(self) -> None:
@@ -223,10 +223,10 @@ class Systemd(Manager):
             _must("stop", *running)
             _systemctl("reset-failed", *running)
 
-    def standing(self) -> Standing:
+    def state(self) -> ServiceState:
         facts = self._facts()
         if not facts:
-            return Standing()
+            return ServiceState()
         service, socket = (facts[unit] for unit in self._units)
         failure = None
         if service["ActiveState"] == "failed":
@@ -235,7 +235,7 @@ class Systemd(Manager):
         elif socket["ActiveState"] == "failed":
             failure = f"{self._units[1]} failed: {socket['Result']}"
         listening = socket["ActiveState"] == "active" and self._socket_is_ours()
-        return Standing(listening, service["ActiveState"] == "activating", failure)
+        return ServiceState(listening, service["ActiveState"] == "activating", failure)
 
     def _socket_is_ours(self) -> bool:
         with suppress(OSError):

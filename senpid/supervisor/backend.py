@@ -18,10 +18,10 @@ from senpid.errors import SenpidError, describe
 from senpid.instance.address import UnixAddress, is_served
 from senpid.instance.durations import NEVER, format_duration
 from senpid.instance.environment import thread_variables
-from senpid.instance.memory import give_back_memory
 from senpid.instance.paths import Instance
 from senpid.instance.settings import Settings, remember_backend
-from senpid.instance.tree import MARK_VARIABLE
+from senpid.processes.memory import give_back_memory
+from senpid.processes.tree import MARK_VARIABLE
 from senpid.relay import actions, events
 from senpid.relay.relay import Relay
 from senpid.relay.restore import GONE
@@ -40,7 +40,7 @@ from senpid.transport.listeners import Listeners
 log = logging.getLogger(__name__)
 
 PROBE_INTERVAL = 5.0
-PROBE_PATIENCE = 1.5
+PROBE_TIMEOUT = 1.5
 _TICK = 0.25
 _EXIT_NEWS_SECONDS = 0.25  # a socket closes a moment before its process can be reaped
 _SURVEY_SECONDS = 1.0
@@ -344,7 +344,7 @@ class Backend(Conditions):
                     return True
                 waited += _TICK
                 silent = silent + _TICK if heard == self.driver.frames_heard else 0.0
-                if waited >= PROBE_PATIENCE:
+                if waited >= PROBE_TIMEOUT:
                     self.fire(Event.PROBE_MISSED)
             return False
         finally:

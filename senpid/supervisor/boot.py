@@ -11,12 +11,12 @@ from typing import Any
 
 from senpid import __version__
 from senpid.errors import EXIT_SOFTWARE, SenpidError, describe
-from senpid.instance import tree
 from senpid.instance.flags import Flags
 from senpid.instance.paths import Instance
 from senpid.instance.settings import load_settings
 from senpid.instance.text import printable
 from senpid.instance.token import load_token
+from senpid.processes import tree
 from senpid.service.notify import notify
 from senpid.supervisor import logs
 from senpid.supervisor.process import adopt_orphans, spawn

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from senpid.instance import tree
-from senpid.instance.memory import children_of
+from senpid.processes import tree
+from senpid.processes.memory import children_of
 from senpid.supervisor.process import BackendProcess
 
 OnHelperExit = Callable[[int, int], object]  # its pid and exit code

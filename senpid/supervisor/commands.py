@@ -10,13 +10,13 @@ from senpid.errors import SenpidError
 from senpid.instance.flags import merge_flags
 from senpid.instance.settings import load_settings
 from senpid.instance.token import load_token
-from senpid.protocol.envelope import Json
+from senpid.progress import Progress
+from senpid.protocol.types import Json
 from senpid.relay import events
 from senpid.relay.report import BusyThread
 from senpid.supervisor import drain
 from senpid.supervisor.backend import Backend
 from senpid.supervisor.changes import Changes
-from senpid.supervisor.conditions import Progress
 from senpid.supervisor.control import Command
 from senpid.supervisor.drain import Shutdown
 from senpid.supervisor.endpoints import Endpoints

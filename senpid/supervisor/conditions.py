@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-Progress = Callable[[str], object]
+from senpid.progress import Progress
 
 
 def once(progress: Progress) -> Progress:

@@ -14,9 +14,11 @@ from contextlib import suppress
 import msgspec
 
 from senpid.errors import SenpidError, describe
-from senpid.protocol.envelope import UNREADABLE, Json
+from senpid.progress import Progress
+from senpid.protocol.envelope import UNREADABLE
 from senpid.protocol.limits import MAX_CONTROL_LINE_BYTES
-from senpid.supervisor.conditions import Progress, once
+from senpid.protocol.types import Json
+from senpid.supervisor.conditions import once
 from senpid.transport.sockets import BoundSocket
 
 log = logging.getLogger(__name__)

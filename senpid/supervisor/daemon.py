@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from senpid.client import RpcError, TransportError
 from senpid.errors import SenpidError
 from senpid.instance.settings import Settings
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.relay import events
 from senpid.service.notify import notify, watchdog_seconds
 from senpid.supervisor import drain

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import partial
 
 from senpid.errors import SenpidError
+from senpid.progress import Progress
 from senpid.relay import events
 from senpid.relay.report import BusyThread
 from senpid.relay.state import Phase
 from senpid.supervisor.backend import Backend
-from senpid.supervisor.conditions import Progress
 from senpid.supervisor.lifecycle import Event, State
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from msgspec import Struct
 from senpid.errors import describe
 from senpid.instance.environment import hook_environment
 from senpid.instance.settings import Settings
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.supervisor.children import Children
 from senpid.supervisor.process import describe_exit, disown
 
@@ -63,10 +63,10 @@ class Hook:
         for event in saved.waiting:
             self.tell(settings, event)
 
-    async def close(self, patience: float) -> None:
+    async def close(self, grace: float) -> None:
         """The last events get a moment to be told."""
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + patience
+        deadline = loop.time() + grace
         while self._running and loop.time() < deadline:
             await asyncio.sleep(0.01)
         self._waiting.clear()

@@ -4,7 +4,7 @@ import hashlib
 import os
 from contextlib import suppress
 
-from senpid.instance.tree import environment_of
+from senpid.processes.tree import environment_of
 from senpid.relay.events import Process
 from senpid.supervisor.process import as_text
 

@@ -13,7 +13,6 @@ from msgspec import Struct
 
 import senpid
 from senpid.errors import ConfigError, describe
-from senpid.instance import tree
 from senpid.instance.backends import BUILTIN
 from senpid.instance.codex_config import codex_home
 from senpid.instance.config import SNAPSHOT_VARIABLE, snapshot_of
@@ -22,6 +21,7 @@ from senpid.instance.files import fingerprint, make_private_folder
 from senpid.instance.paths import Instance
 from senpid.instance.settings import Settings, launcher
 from senpid.instance.text import printable, redact, secrets_in
+from senpid.processes import tree
 from senpid.supervisor.account import Account
 
 backend_log = logging.getLogger("backend")

@@ -21,10 +21,10 @@ from typing import BinaryIO, NoReturn
 import msgspec
 
 from senpid.errors import SenpidError, describe
+from senpid.progress import Progress
 from senpid.service.notify import notify
 from senpid.supervisor.backend import Backend
 from senpid.supervisor.code import Code
-from senpid.supervisor.conditions import Progress
 from senpid.supervisor.process import disown
 from senpid.supervisor.snapshot import Snapshot
 from senpid.transport.signals import CONTROL_SIGNALS, block_signals

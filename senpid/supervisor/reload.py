@@ -11,9 +11,9 @@ from senpid.errors import ConfigError, SenpidError
 from senpid.instance.environment import backend_environment
 from senpid.instance.settings import Settings, load_settings
 from senpid.instance.token import load_token
+from senpid.progress import Progress
 from senpid.supervisor import drain
 from senpid.supervisor.backend import Backend
-from senpid.supervisor.conditions import Progress
 from senpid.supervisor.endpoints import Endpoints
 from senpid.supervisor.lifecycle import Event, State
 from senpid.supervisor.process import describe_exit, find_program, spawn

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import msgspec
 
-from senpid.protocol.envelope import UNREADABLE, Json
+from senpid.protocol.envelope import UNREADABLE
+from senpid.protocol.types import Json
 from senpid.relay import sandboxes
 from senpid.relay.fields import rows, table, text
 from senpid.relay.permissions import Settings

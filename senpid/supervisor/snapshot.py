@@ -12,7 +12,8 @@ from senpid.errors import ConfigError, SenpidError
 from senpid.instance.flags import Flags
 from senpid.instance.paths import Instance
 from senpid.instance.settings import Settings, load_settings
-from senpid.protocol.envelope import UNREADABLE, Json
+from senpid.protocol.envelope import UNREADABLE
+from senpid.protocol.types import Json
 from senpid.supervisor.backend import SavedBackend
 from senpid.supervisor.resources import SavedResources
 

@@ -1,13 +1,13 @@
-"""The status object of a running supervisor."""
+"""What a running supervisor puts in the status object."""
 
 import os
 import resource
 
-from senpid import __version__
 from senpid.instance.durations import format_duration
-from senpid.instance.memory import descriptors_of_tree, resident_bytes_of_tree
+from senpid.instance.status import backend_status, instance_status
 from senpid.instance.token import token_path
-from senpid.protocol.envelope import Json
+from senpid.processes.memory import descriptors_of_tree, resident_bytes_of_tree
+from senpid.protocol.types import Json
 from senpid.supervisor.backend import Backend
 from senpid.supervisor.resources import Resources
 
@@ -25,51 +25,42 @@ def status_of(
     reexecs: int,
     verbose: bool,
 ) -> Json:
-    relay, process, settings, urls, now = (
-        backend.relay,
-        backend.process,
-        backend.settings,
-        resources.urls,
-        backend.now(),
-    )
-    token_file = token_path(backend.instance, settings.ws_auth)
+    relay, process, settings, now = backend.relay, backend.process, backend.settings, backend.now()
     busy = relay.busy_threads(now)
     clients = [client for client in relay.connections() if client["pid"] != os.getpid()]
-    status = {
-        "status": "running",
-        "name": backend.instance.name,
-        "pid": os.getpid(),
-        "version": __version__,
-        "code_changed": code_changed,
-        "reexecs": reexecs,
-        "listen": urls[0],
-        "listeners": urls,
-        "token_file": str(token_file) if token_file else None,
-        "clients": len(clients),
-        "threads": relay.thread_counts(),
-        "active_turns": len(busy),
-        "awake_because": relay.awake_because(now),
-        "keeping_awake": relay.keeping_awake(now),
-        "idle_timeout": format_duration(settings.idle_timeout),
-        "thread_idle_timeout": format_duration(settings.thread_idle_timeout),
-        "stopping": stopping,
-        "reload_pending": reload_pending,
-        "needs_reload": changes,
-        "problems": _problems(backend),
-        "notify_error": backend.hook.error,
-        "socket_activated": resources.socket_activated,
-        "backend": {
-            "kind": settings.kind.name,
-            "state": backend.state,
-            "pid": process.pid if process and process.exit_code is None else None,
-            "version": relay.backend_version,
-            "restarts": backend.lifecycle.restarts,
-            "memory_bytes": resident_bytes_of_tree(process.pid) if process else 0,
-            "binary": backend.program,
-            "binary_changed": bool(process and process.is_outdated),
-            "error": backend.failure.message if backend.failure else None,
-        },
-    }
+    status = instance_status(
+        backend.instance,
+        "running",
+        pid=os.getpid(),
+        code_changed=code_changed,
+        reexecs=reexecs,
+        listeners=resources.urls,
+        token_file=token_path(backend.instance, settings.ws_auth),
+        clients=len(clients),
+        threads=relay.thread_counts(),
+        active_turns=len(busy),
+        awake_because=relay.awake_because(now),
+        keeping_awake=relay.keeping_awake(now),
+        idle_timeout=format_duration(settings.idle_timeout),
+        thread_idle_timeout=format_duration(settings.thread_idle_timeout),
+        stopping=stopping,
+        reload_pending=reload_pending,
+        needs_reload=changes,
+        problems=_problems(backend),
+        notify_error=backend.hook.error,
+        socket_activated=resources.socket_activated,
+        backend=backend_status(
+            kind=settings.kind.name,
+            state=backend.state,
+            pid=process.pid if process and process.exit_code is None else None,
+            version=relay.backend_version,
+            restarts=backend.lifecycle.restarts,
+            memory_bytes=resident_bytes_of_tree(process.pid) if process else 0,
+            binary=backend.program,
+            binary_changed=bool(process and process.is_outdated),
+            error=backend.failure.message if backend.failure else None,
+        ),
+    )
     if verbose:
         status["busy_threads"] = [
             {"id": thread.id, "cwd": thread.cwd or None, "waiting_for": thread.waiting_for} for thread in busy

@@ -13,7 +13,7 @@ import pytest
 from openai_codex import Codex, CodexConfig
 
 from senpid.errors import UsageError
-from senpid.manage.overrides import parse_overrides
+from senpid.jobs.config_flags import parse_overrides
 from senpid.protocol.overrides import beneath
 from tests.support.daemon import SENPID
 from tests.support.pages import examples, run_shell

@@ -14,7 +14,8 @@ from pathlib import Path
 import psutil
 
 from senpid.manage import instances
-from senpid.manage.control import Refused, no_progress
+from senpid.manage.control import Refused
+from senpid.progress import no_progress
 from tests.support.daemon import Senpid
 from tests.support.model import ScriptedModel
 from tests.support.peer import Peer, StdioPeer

@@ -92,7 +92,7 @@ def _relayed(server, env, codex, sleeps=False):
 
         def sleep():
             try:
-                backend = control.send(senpid.instance, "sleep", patience=DEADLINE)["backend"]
+                backend = control.send(senpid.instance, "sleep", max_silence=DEADLINE)["backend"]
             except control.Refused as refusal:
                 return str(refusal)
             assert (backend["state"], backend["pid"]) == ("sleeping", None), backend

@@ -131,7 +131,7 @@ class Senpid:
 
     def status(self):
         """Straight from the control socket, which is quicker to poll than the CLI."""
-        return control.send(self.instance, "status", patience=30, verbose=True)
+        return control.send(self.instance, "status", max_silence=30, verbose=True)
 
     def state(self):
         return self.status()["backend"]["state"]

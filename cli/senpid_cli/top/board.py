@@ -19,8 +19,8 @@ from senpid.instance.paths import Instance
 from senpid.jobs import overview
 from senpid.jobs.connection import Disconnected, observe
 from senpid.jobs.watch import EVENT, REMOVED, STOPPED, THREAD, Watch, pause, supervisors
-from senpid.manage.control import Json
 from senpid.manage.status import status
+from senpid.protocol.types import Json
 from senpid_cli.top import rows
 from senpid_cli.top.rows import Row
 

@@ -16,7 +16,7 @@ from senpid.errors import UsageError
 from senpid.instance.text import printable
 from senpid.jobs import inbox
 from senpid.jobs.markup import coloured
-from senpid.manage.control import Json
+from senpid.protocol.types import Json
 from senpid_cli.top.rows import Row
 
 Result = TypeVar("Result")

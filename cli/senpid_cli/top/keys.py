@@ -11,7 +11,7 @@ from senpid.errors import SenpidError
 from senpid.instance.paths import Instance
 from senpid.instance.text import printable
 from senpid.jobs import inbox
-from senpid_cli.top import dialogs, orders
+from senpid_cli.top import actions, dialogs
 from senpid_cli.top.board import Board
 from senpid_cli.top.rows import Row
 
@@ -75,7 +75,7 @@ class ThreadScreen(Screen[None]):
     async def _put(self, dialog: type[dialogs.RequestDialog]) -> None:
         def reply(chosen: dialogs.Reply | None) -> None:
             if chosen:
-                self.order(partial(orders.respond, self._instance_of(row), approval, *chosen))
+                self.order(partial(actions.respond, self._instance_of(row), approval, *chosen))
                 self.answered()
 
         assert self.row and self.row.approval
@@ -94,7 +94,7 @@ class ThreadScreen(Screen[None]):
     async def action_interrupt(self) -> None:
         def interrupt(is_sure: bool | None) -> None:
             if is_sure:
-                self.order(partial(orders.interrupt, self._instance_of(row), row.id))
+                self.order(partial(actions.interrupt, self._instance_of(row), row.id))
 
         assert self.row
         await self.app.push_screen(dialogs.Interrupt(row := self.row), interrupt)
@@ -102,7 +102,7 @@ class ThreadScreen(Screen[None]):
     async def action_message(self) -> None:
         def deliver(text: str) -> str:
             self._unsent[row.id] = text  # so that it need not be typed again if this fails
-            done = orders.send(self._instance_of(row), row.id, text)
+            done = actions.send(self._instance_of(row), row.id, text)
             self._unsent.pop(row.id, None)
             return done
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import psutil
 
-from senpid.instance.memory import children_of
+from senpid.processes.memory import children_of
 from senpid_cli.top.rows import Row
 
 _BELOW_BACKEND = 2  # the depth at which the backend's own children begin

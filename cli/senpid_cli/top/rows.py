@@ -9,7 +9,7 @@ from typing import NamedTuple
 from senpid.instance.text import printable
 from senpid.jobs import inbox
 from senpid.jobs.overview import BUSY
-from senpid.manage.control import Json
+from senpid.protocol.types import Json
 
 _SHELL = re.compile(r"""(\$ )?\S*/\w*sh -l?c (['"]?)(.*?)\2?""", re.DOTALL)
 _WORKTREE = re.compile(r".*/senpid-worktrees/[^/]+/([^/]+)-[0-9a-f]{8}/[^/]+(.*)")

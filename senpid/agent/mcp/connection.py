@@ -19,10 +19,10 @@ from senpid import __version__
 from senpid.agent.mcp import leniency
 from senpid.agent.mcp.failure import McpFailure
 from senpid.agent.mcp.placement import Placement
-from senpid.agent.model.api import Json
 from senpid.agent.model.key import headers_from_environment
 from senpid.errors import describe
 from senpid.instance.agent_config import McpServerConfig
+from senpid.protocol.types import Json
 
 _MAX_PAGES = 100
 

@@ -8,8 +8,8 @@ import anyio
 from mcp import types
 from mcp.shared.exceptions import MCPError
 
-from senpid.agent.model.api import Json
 from senpid.agent.model.schemas import as_object
+from senpid.protocol.types import Json
 
 log = logging.getLogger(__name__)
 

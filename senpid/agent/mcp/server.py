@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from senpid.agent.mcp.failure import McpFailure
 from senpid.agent.mcp.placement import Placement
-from senpid.agent.model.api import Json
 from senpid.instance.agent_config import McpServerConfig
+from senpid.protocol.types import Json
 
 if TYPE_CHECKING:
     from senpid.agent.mcp.connection import Connection

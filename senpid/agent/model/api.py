@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import msgspec
 
 from senpid.agent.history import AssistantEntry, ToolCall, ToolEntry, UserEntry
 from senpid.agent.model.reply import Reply
-
-Json = dict[str, Any]
+from senpid.protocol.types import Json
 
 EPHEMERAL = {"type": "ephemeral"}
 

@@ -15,7 +15,6 @@ from senpid.agent.host import TokenUsage
 from senpid.agent.model import adjustments as adjust
 from senpid.agent.model.api import (
     EPHEMERAL,
-    Json,
     Request,
     add_call,
     arguments_text,
@@ -28,6 +27,7 @@ from senpid.agent.model.decoding import Lenient
 from senpid.agent.model.failures import stream_error
 from senpid.agent.model.reply import MESSAGE, REASONING, Reply
 from senpid.agent.model.think_tags import ThinkTags
+from senpid.protocol.types import Json
 
 # What Gemini takes for a call that it did not make itself.
 _NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}

@@ -12,7 +12,7 @@ import msgspec
 
 from senpid import __version__
 from senpid.agent.host import TurnFailure
-from senpid.agent.model.api import Api, Json, Reader
+from senpid.agent.model.api import Api, Reader
 from senpid.agent.model.chat import ChatApi
 from senpid.agent.model.failures import TABLE, Transient, refusal, stream_error
 from senpid.agent.model.key import headers_from_environment, read_key
@@ -21,6 +21,7 @@ from senpid.agent.model.reply import Reply
 from senpid.agent.model.responses import ResponsesApi
 from senpid.agent.model.sse import MAX_EVENT_BYTES, EventSplitter
 from senpid.instance.agent_config import ModelConfig
+from senpid.protocol.types import Json
 
 _APIS: dict[str, Api] = {"chat": ChatApi(), "responses": ResponsesApi(), "messages": MessagesApi()}
 _USER_AGENT = f"senpid/{__version__}"

@@ -18,7 +18,8 @@ from msgspec.structs import replace
 
 from senpid.agent.history import AssistantEntry, Entry, NoteEntry, ToolCall, ToolEntry, UserEntry
 from senpid.agent.model import adjustments as adjust
-from senpid.agent.model.api import Api, Json
+from senpid.agent.model.api import Api
+from senpid.protocol.types import Json
 
 _USER_FILLER = UserEntry("(Go on.)")
 _ASSISTANT_FILLER = AssistantEntry("(Noted.)")

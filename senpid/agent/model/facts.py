@@ -12,17 +12,18 @@ from msgspec.structs import replace
 from senpid.agent.history import UserEntry
 from senpid.agent.host import TurnFailure
 from senpid.agent.model import vendors
-from senpid.agent.model.api import Json, Request, ToolSpec
+from senpid.agent.model.api import Request, ToolSpec
 from senpid.agent.model.client import ModelClient
 from senpid.agent.model.decoding import Lenient
 from senpid.agent.model.failures import NEEDS_TOOLS
 from senpid.agent.model.reply import Reply
+from senpid.protocol.types import Json
 
 T = TypeVar("T")
 
 Server = Literal["Ollama", "llama.cpp", "LM Studio", "vLLM", "vendor", "unknown"]
 
-PATIENCE_SECONDS = 10.0
+TIMEOUT_SECONDS = 10.0
 
 
 class Facts(Struct, frozen=True):
@@ -100,7 +101,7 @@ class _Shown(Struct):
 
 async def learn(client: ModelClient, name: str) -> Facts:
     """Raises TurnFailure if the server cannot be reached, or refuses to list its models."""
-    listing = _decoded(_Listing, await client.fetch(f"{client.base_path}/models", PATIENCE_SECONDS))
+    listing = _decoded(_Listing, await client.fetch(f"{client.base_path}/models", TIMEOUT_SECONDS))
     models = (listing and listing.data) or []
     entry = next((each for each in models if each.id in _spellings(name)), None)
     facts = Facts(names=[each.id for each in models] if listing and listing.data is not None else None)
@@ -215,7 +216,7 @@ def _root(client: ModelClient) -> str:
 async def _ask(client: ModelClient, kind: type[T], path: str, body: Json | None = None) -> T | None:
     """For a path that only some servers have, so that any failure just means no."""
     try:
-        return _decoded(kind, await client.fetch(path, PATIENCE_SECONDS, body))
+        return _decoded(kind, await client.fetch(path, TIMEOUT_SECONDS, body))
     except TurnFailure:
         return None
 

@@ -13,10 +13,11 @@ from msgspec import Struct, field
 from senpid.agent.history import AssistantEntry, ToolCall, ToolEntry, UserEntry
 from senpid.agent.host import TokenUsage
 from senpid.agent.model import adjustments as adjust
-from senpid.agent.model.api import EPHEMERAL, Json, Request, add_call, arguments_text, bearer, json_array, stated
+from senpid.agent.model.api import EPHEMERAL, Request, add_call, arguments_text, bearer, json_array, stated
 from senpid.agent.model.decoding import Lenient
 from senpid.agent.model.failures import stream_error
 from senpid.agent.model.reply import MESSAGE, REASONING, Reply
+from senpid.protocol.types import Json
 
 # The version that every server of this API knows. The newer one refuses a temperature.
 VERSION = "2023-06-01"

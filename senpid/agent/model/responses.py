@@ -14,10 +14,11 @@ from senpid.agent.history import AssistantEntry, ToolCall, ToolEntry, UserEntry
 from senpid.agent.host import TokenUsage
 from senpid.agent.items import Phase
 from senpid.agent.model import adjustments as adjust
-from senpid.agent.model.api import Json, Request, add_call, arguments_text, bearer, json_array, schema_format, stated
+from senpid.agent.model.api import Request, add_call, arguments_text, bearer, json_array, schema_format, stated
 from senpid.agent.model.decoding import Lenient
 from senpid.agent.model.failures import stream_error
 from senpid.agent.model.reply import MESSAGE, Channel, Reply
+from senpid.protocol.types import Json
 
 _CALL: Json = {"type": "function_call"}  # in `native`, the place of the entry's next call
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from senpid.agent.model.api import Json
+from senpid.protocol.types import Json
 
 _COMBINATIONS = ("allOf", "anyOf", "oneOf")
 _MAX_DEPTH = 8

@@ -16,13 +16,14 @@ from senpid.agent.diff import TurnDiff
 from senpid.agent.history import Entry, NoteEntry, ToolCall
 from senpid.agent.host import Host, TurnCancelled
 from senpid.agent.items import CommandExecution, FileChange, McpError, McpToolCall, UnknownAction
-from senpid.agent.model.api import Json, ToolSpec
+from senpid.agent.model.api import ToolSpec
 from senpid.agent.sandbox.access import Access
 from senpid.agent.session import Session
 from senpid.agent.text import clip
 from senpid.agent.timing import milliseconds_since
 from senpid.errors import describe
 from senpid.instance.agent_config import CommandRule
+from senpid.protocol.types import Json
 
 Arguments = TypeVar("Arguments")
 

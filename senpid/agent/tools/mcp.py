@@ -19,7 +19,7 @@ from senpid.agent.images import as_data_url
 from senpid.agent.items import McpResult, McpToolCall
 from senpid.agent.mcp.failure import McpFailure
 from senpid.agent.mcp.server import McpServer
-from senpid.agent.model.api import Json, ToolSpec
+from senpid.agent.model.api import ToolSpec
 from senpid.agent.sandbox.access import Right
 from senpid.agent.sandbox.files import MAX_PATH_CHARS
 from senpid.agent.sandbox.paths import real
@@ -28,6 +28,7 @@ from senpid.agent.settings import ReadOnly
 from senpid.agent.text import CHARS_PER_TOKEN, clip
 from senpid.agent.tools.base import Declined, Refused, Tool, ToolContext, ToolError
 from senpid.instance.agent_config import McpToolConfig
+from senpid.protocol.types import Json
 
 _MAX_IMAGES = 8  # of one result
 _MAX_NAME = 64  # the model APIs' limit, as is the alphabet

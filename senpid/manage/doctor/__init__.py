@@ -7,8 +7,8 @@ from senpid.errors import SenpidError, describe
 from senpid.instance.paths import Instance
 from senpid.instance.text import redact, secrets_in
 from senpid.manage.doctor import acp, backend, codex, daemon, files, mcp_servers, models, notify
+from senpid.manage.doctor.context import Context
 from senpid.manage.doctor.findings import FAIL, OK, Finding
-from senpid.manage.doctor.patient import Patient
 
 _CHECKS = {
     "permissions": files.permissions,
@@ -33,17 +33,17 @@ _CHECKS = {
 def examine(instance: Instance) -> Iterator[Finding]:
     secrets = secrets_in(os.environ)
     try:
-        patient = Patient(instance)
+        context = Context(instance)
     except SenpidError as error:
         # Every other check depends on the settings.
         yield Finding("config", FAIL, redact(error.message, secrets), error.hint or "correct it, and run this again")
         return
     has_config = instance.config_file.exists()
     yield Finding("config", OK, f"{instance.config_file} is {'valid' if has_config else 'absent, which is fine'}")
-    secrets |= secrets_in(patient.backend_environment)
+    secrets |= secrets_in(context.backend_environment)
     for name, check in _CHECKS.items():
         try:
-            verdicts = list(check(patient))
+            verdicts = list(check(context))
         except SenpidError as error:
             verdicts = [(FAIL, error.message, error.hint or "correct it, and run this again")]
         except OSError as error:

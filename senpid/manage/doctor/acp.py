@@ -10,24 +10,24 @@ from senpid.acp.session import AgentSession, Place
 from senpid.agent.host import TurnFailure
 from senpid.errors import ConfigError
 from senpid.instance.environment import thread_variables
-from senpid.instance.tree import MARK_VARIABLE
+from senpid.manage.doctor.context import Context
 from senpid.manage.doctor.findings import FAIL, OK, WARN, Verdict
-from senpid.manage.doctor.patient import Patient
-from senpid.manage.owned import find_program_with
+from senpid.manage.service_control import find_program_with
+from senpid.processes.tree import MARK_VARIABLE
 
 
-def agent(patient: Patient) -> Iterator[Verdict]:
+def agent(context: Context) -> Iterator[Verdict]:
     """It opens a session in an empty folder, since only that shows some faults. No prompt is sent."""
-    settings = patient.settings
+    settings = context.settings
     if not settings.kind.speaks_acp:
         return
     try:
-        found = find_program_with(patient.instance, settings, patient.daemon_environment)
+        found = find_program_with(context.instance, settings, context.daemon_environment)
     except ConfigError:
         return  # the check of the backend has said so
     command, preset = [found, *settings.command[1:]], preset_of(settings.kind.name)
     program = Program(command, preset, settings.agent_start_timeout, settings.hang_timeout)
-    given = thread_variables(settings, patient.backend_environment, MARK_VARIABLE)
+    given = thread_variables(settings, context.backend_environment, MARK_VARIABLE)
     environment = given.passed | (dict(os.environ) if settings.client_env else given.baseline) | given.imposed
     with tempfile.TemporaryDirectory() as folder:
         session = AgentSession(program, Place(folder, environment))
@@ -36,7 +36,7 @@ def agent(patient: Patient) -> Iterator[Verdict]:
         except TurnFailure as failure:
             yield FAIL, failure.message, failure.hint or "run the agent yourself to see why"
             return
-    yield from _findings(patient, program, session)
+    yield from _findings(context, program, session)
 
 
 async def _try(session: AgentSession) -> None:
@@ -48,7 +48,7 @@ async def _try(session: AgentSession) -> None:
         await session.close(delete=True)
 
 
-def _findings(patient: Patient, program: Program, session: AgentSession) -> Iterator[Verdict]:
+def _findings(context: Context, program: Program, session: AgentSession) -> Iterator[Verdict]:
     name = session.connection.process.safe(f"{session.info.name or program.name} {session.info.version}".strip())
     yield OK, f"{name} speaks ACP, and can open a session", None
     offered = session.options["mode"].ids if "mode" in session.options else []
@@ -57,7 +57,7 @@ def _findings(patient: Patient, program: Program, session: AgentSession) -> Iter
         if mode and mode not in offered:
             yield FAIL, f"it has no mode `{mode}`, which senpid needs", "use a release that docs/acp.md names"
     if not session.capabilities.can_resume:
-        fix = f"archive the threads that you have finished with, or run {patient.instance.command('restart')}"
+        fix = f"archive the threads that you have finished with, or run {context.instance.command('restart')}"
         yield WARN, "it cannot resume a session, so its threads never sleep", fix
     if session.connection.printed_noise:
         yield WARN, "it prints lines that are not ACP, which senpid skips", "have it log to stderr"

@@ -7,32 +7,32 @@ from collections.abc import Iterator
 from senpid import __version__
 from senpid.agent.sandbox.confinement import Sandbox
 from senpid.instance.backends import BUILTIN
+from senpid.manage.doctor.context import Context
 from senpid.manage.doctor.findings import FAIL, OK, Verdict
-from senpid.manage.doctor.patient import Patient
-from senpid.manage.owned import find_program_with
+from senpid.manage.service_control import find_program_with
 from senpid.supervisor.process import describe_exit
 
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 
-def program(patient: Patient) -> Iterator[Verdict]:
-    settings, kind = patient.settings, patient.settings.kind
-    found = find_program_with(patient.instance, settings, patient.daemon_environment)
+def program(context: Context) -> Iterator[Verdict]:
+    settings, kind = context.settings, context.settings.kind
+    found = find_program_with(context.instance, settings, context.daemon_environment)
     if kind.check_arguments is None or settings.command[1:2] != kind.command[1:2]:
         yield OK, f"{found} is executable", None
         return
-    renew = "service install" if patient.manager else "restart"
-    fix = f"reinstall it; if it works in this shell, {patient.instance.command(renew)} takes this shell's PATH"
+    renew = "service install" if context.manager else "restart"
+    fix = f"reinstall it; if it works in this shell, {context.instance.command(renew)} takes this shell's PATH"
     try:
         trial = subprocess.run(
             [found, *kind.check_arguments],
-            env=patient.backend_environment,
+            env=context.backend_environment,
             cwd="/",
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=3 * _PATIENCE_SECONDS,
+            timeout=3 * _TIMEOUT_SECONDS,
         )
     except subprocess.TimeoutExpired:
         yield FAIL, f"{found} did not finish `{' '.join(kind.check_arguments)}`", fix
@@ -46,8 +46,8 @@ def program(patient: Patient) -> Iterator[Verdict]:
         yield OK, f"{' '.join(trial.stdout.split()[:4])}, at {found}", None
 
 
-def sandbox(patient: Patient) -> Iterator[Verdict]:
-    if patient.settings.kind is not BUILTIN:
+def sandbox(context: Context) -> Iterator[Verdict]:
+    if context.settings.kind is not BUILTIN:
         return
     if problem := asyncio.run(Sandbox().problem()):
         yield FAIL, problem, "on Linux, install bubblewrap and allow it user namespaces; see docs/sandbox.md"

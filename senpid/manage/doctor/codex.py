@@ -4,29 +4,29 @@ import subprocess
 from collections.abc import Iterator
 
 from senpid.instance.codex_config import codex_home
+from senpid.manage.doctor.context import Context
 from senpid.manage.doctor.findings import FAIL, OK, Verdict
-from senpid.manage.doctor.patient import Patient
-from senpid.manage.owned import find_program_with
+from senpid.manage.service_control import find_program_with
 
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 
-def config(patient: Patient) -> Iterator[Verdict]:
-    settings, arguments = patient.settings, patient.settings.kind.config_check_arguments
+def config(context: Context) -> Iterator[Verdict]:
+    settings, arguments = context.settings, context.settings.kind.config_check_arguments
     if arguments is None or settings.command[1:2] != settings.kind.command[1:2]:
         return
-    program = find_program_with(patient.instance, settings, patient.daemon_environment)
-    path = codex_home(patient.backend_environment) / "config.toml"
+    program = find_program_with(context.instance, settings, context.daemon_environment)
+    path = codex_home(context.backend_environment) / "config.toml"
     try:
         trial = subprocess.run(
             [program, *arguments],
-            env=patient.backend_environment,
+            env=context.backend_environment,
             cwd="/",
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
         )
     except subprocess.TimeoutExpired:
         yield FAIL, f"{program} did not finish `{' '.join(arguments)}`", "run that yourself to see why"

@@ -8,17 +8,17 @@ from contextlib import suppress
 
 from senpid.instance.environment import differing_credentials
 from senpid.instance.text import secrets_in
-from senpid.manage import owned
+from senpid.manage import service_control
+from senpid.manage.doctor.context import Context
 from senpid.manage.doctor.findings import FAIL, OK, WARN, Verdict
-from senpid.manage.doctor.patient import Patient
 from senpid.manage.services import missing_variables
 from senpid.manage.status import exit_code_of, way_to_upgrade
 
 _ENOUGH_DESCRIPTORS = 1024
 
 
-def health(patient: Patient) -> Iterator[Verdict]:
-    found, run = patient.status, patient.instance.command
+def health(context: Context) -> Iterator[Verdict]:
+    found, run = context.status, context.instance.command
     backend = found["backend"]
     if found["status"] == "error":
         yield FAIL, found["message"], found["hint"] or f"see {run('logs')}"
@@ -49,18 +49,18 @@ def health(patient: Patient) -> Iterator[Verdict]:
         yield OK, "it is waiting on its socket" if found.get("waiting_on_socket") else "it is running", None
 
 
-def service(patient: Patient) -> Iterator[Verdict]:
-    manager, installation = patient.manager, patient.installation
-    reinstall = f"run {patient.instance.command('service install')}"
+def service(context: Context) -> Iterator[Verdict]:
+    manager, installation = context.manager, context.installation
+    reinstall = f"run {context.instance.command('service install')}"
     if manager is None:
-        yield OK, f"none; {patient.instance.command('service install')} starts the instance at each login", None
+        yield OK, f"none; {context.instance.command('service install')} starts the instance at each login", None
         return
     manager.require()
     if installation is None:
         yield OK, f"{manager.kind} runs {manager.label}, from a file that senpid does not manage", None
         return
-    owned.check_interpreter(patient.instance, installation)
-    if outdated := owned.outdated_files(manager, owned.job_of(installation, patient.settings)):
+    service_control.check_interpreter(context.instance, installation)
+    if outdated := service_control.outdated_files(manager, service_control.job_of(installation, context.settings)):
         path = next(iter(outdated))
         yield FAIL, f"{path} is {'out of date' if path.exists() else 'missing'}", reinstall
     elif not manager.is_enabled():
@@ -69,35 +69,35 @@ def service(patient: Patient) -> Iterator[Verdict]:
         yield OK, f"{manager.kind} runs {manager.label}, and its files are up to date", None
 
 
-def lingering(patient: Patient) -> Iterator[Verdict]:
-    if patient.manager and (caveat := patient.manager.caveat()):
+def lingering(context: Context) -> Iterator[Verdict]:
+    if context.manager and (caveat := context.manager.caveat()):
         yield WARN, caveat.message, caveat.hint
-    elif patient.manager and patient.manager.kind == "systemd":
+    elif context.manager and context.manager.kind == "systemd":
         yield OK, "the service outlives your sessions", None
 
 
-def environment(patient: Patient) -> Iterator[Verdict]:
+def environment(context: Context) -> Iterator[Verdict]:
     """Names only: the values are secrets."""
-    instance, settings = patient.instance, patient.settings
-    different = differing_credentials(instance, settings, os.environ, patient.daemon_environment)
-    missing = patient.manager and missing_variables(instance, settings, patient.daemon_environment)
+    instance, settings = context.instance, context.settings
+    different = differing_credentials(instance, settings, os.environ, context.daemon_environment)
+    missing = context.manager and missing_variables(instance, settings, context.daemon_environment)
     if missing:
         yield WARN, missing.message, missing.hint
     elif different:
-        fix = f"{instance.command('service install' if patient.manager else 'restart')} takes this shell's"
-        if patient.manager and secrets_in({name: os.environ.get(name, "") for name in different}):
+        fix = f"{instance.command('service install' if context.manager else 'restart')} takes this shell's"
+        if context.manager and secrets_in({name: os.environ.get(name, "") for name in different}):
             fix = "a service takes no key from a shell: put the right one in its env_file"
         yield WARN, f"this shell and the daemon differ in {', '.join(different)}", fix
     else:
         yield OK, "the daemon has this shell's keys and proxy", None
 
 
-def descriptors(patient: Patient) -> Iterator[Verdict]:
+def descriptors(context: Context) -> Iterator[Verdict]:
     """Each thread and each of its MCP servers takes several, and the backend inherits the supervisor's limit."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    if patient.status["pid"] and sys.platform == "linux":
+    if context.status["pid"] and sys.platform == "linux":
         with suppress(OSError):
-            limit = resource.prlimit(patient.status["pid"], resource.RLIMIT_NOFILE)[1]
+            limit = resource.prlimit(context.status["pid"], resource.RLIMIT_NOFILE)[1]
     if limit != resource.RLIM_INFINITY and limit < _ENOUGH_DESCRIPTORS:
-        fix = f"raise the hard limit (`ulimit -Hn`), and run {patient.instance.command('restart')}"
+        fix = f"raise the hard limit (`ulimit -Hn`), and run {context.instance.command('restart')}"
         yield WARN, f"the limit of {limit} open files leaves room for only a few threads", fix

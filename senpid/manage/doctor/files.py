@@ -7,23 +7,23 @@ from pathlib import Path
 
 from senpid.agent.model.key import key_file
 from senpid.instance.token import token_path
+from senpid.manage.doctor.context import Context
 from senpid.manage.doctor.findings import FAIL, OK, WARN, Verdict
-from senpid.manage.doctor.patient import Patient
 from senpid.manage.instances import is_attached
 from senpid.service import attachment as links
 
 _ANY_ACCESS, _WRITE_ACCESS = 0o077, 0o022
 
 
-def permissions(patient: Patient) -> Iterator[Verdict]:
-    instance, settings = patient.instance, patient.settings
+def permissions(context: Context) -> Iterator[Verdict]:
+    instance, settings = context.instance, context.settings
     secrets = (
         *(instance.folder, instance.data_folder, instance.socket_folder, instance.backend_socket.parent),
         *(instance.log_file, token_path(instance, settings.ws_auth), settings.env_file),
         key_file(settings.config.model, instance.config_file),
     )
     # Whoever can write these chooses what runs as this user.
-    trusted = (instance.config_file, *(patient.manager.paths if patient.manager else ()))
+    trusted = (instance.config_file, *(context.manager.paths if context.manager else ()))
     forbidden = dict.fromkeys(trusted, _WRITE_ACCESS) | {Path(path): _ANY_ACCESS for path in secrets if path}
     faults = [fault for path, bits in forbidden.items() if path.exists() and (fault := _fault(path, bits))]
     yield from faults or [(OK, "no other user can read or change the instance's files", None)]
@@ -42,10 +42,10 @@ def _fault(path: Path, forbidden: int) -> Verdict | None:
     return FAIL, f"{path} is open to other users", f"run `chmod go= {quoted}`"
 
 
-def attachment(patient: Patient) -> Iterator[Verdict]:
-    instance = patient.instance
+def attachment(context: Context) -> Iterator[Verdict]:
+    instance = context.instance
     if link := links.recorded_link(instance):
-        if patient.status["status"] != "running":
+        if context.status["status"] != "running":
             yield WARN, "codex is attached, but the instance is not running", f"run {instance.command('start')}"
         elif link.is_symlink():
             yield (

@@ -16,8 +16,8 @@ from senpid.agent.tools.mcp import mcp_spec
 from senpid.instance.agent_config import McpServerConfig
 from senpid.instance.backends import BUILTIN
 from senpid.manage.doctor.as_backend import run_as_backend
+from senpid.manage.doctor.context import Context
 from senpid.manage.doctor.findings import FAIL, OK, WARN, Verdict
-from senpid.manage.doctor.patient import Patient
 
 
 class _Trial(NamedTuple):
@@ -25,22 +25,22 @@ class _Trial(NamedTuple):
     tools: list[ToolSpec]
 
 
-def servers(patient: Patient) -> Iterator[Verdict]:
-    return (trial.verdict for trial in _trials(patient))
+def servers(context: Context) -> Iterator[Verdict]:
+    return (trial.verdict for trial in _trials(context))
 
 
-def offered_tools(patient: Patient) -> list[ToolSpec]:
-    return [tool for trial in _trials(patient) for tool in trial.tools]
+def offered_tools(context: Context) -> list[ToolSpec]:
+    return [tool for trial in _trials(context) for tool in trial.tools]
 
 
 @functools.lru_cache(1)
-def _trials(patient: Patient) -> list[_Trial]:
-    configs = {name: config for name, config in patient.settings.config.mcp_servers.items() if config.enabled}
+def _trials(context: Context) -> list[_Trial]:
+    configs = {name: config for name, config in context.settings.config.mcp_servers.items() if config.enabled}
 
     async def try_all() -> list[_Trial]:
-        return await asyncio.gather(*(_try(*each, patient.instance.config_file) for each in configs.items()))
+        return await asyncio.gather(*(_try(*each, context.instance.config_file) for each in configs.items()))
 
-    return run_as_backend(patient, try_all()) if configs and patient.settings.kind is BUILTIN else []
+    return run_as_backend(context, try_all()) if configs and context.settings.kind is BUILTIN else []
 
 
 async def _try(name: str, config: McpServerConfig, config_file: Path) -> _Trial:

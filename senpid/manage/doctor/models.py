@@ -7,28 +7,29 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from senpid.agent.host import TurnFailure
-from senpid.agent.model import context, facts
+from senpid.agent.model import facts
 from senpid.agent.model.api import ToolSpec
 from senpid.agent.model.catalog import Models
 from senpid.agent.model.client import ModelClient
+from senpid.agent.model.context import how_to_enlarge, tool_tokens
 from senpid.agent.model.facts import Facts
 from senpid.agent.tools.built_in import BUILT_IN
 from senpid.instance.agent_config import ModelConfig
 from senpid.instance.backends import BUILTIN
 from senpid.manage.doctor import mcp_servers
 from senpid.manage.doctor.as_backend import run_as_backend
+from senpid.manage.doctor.context import Context
 from senpid.manage.doctor.findings import FAIL, OK, WARN, Verdict
-from senpid.manage.doctor.patient import Patient
 
 _LOAD_SECONDS = 120.0
 _ENOUGH_TOKENS = 16_000  # for the tools, a few files and some work on them
 
 
-def presence(patient: Patient) -> Iterator[Verdict]:
-    instance = patient.instance
-    if patient.settings.kind is BUILTIN and not _surveys(patient):
+def presence(context: Context) -> Iterator[Verdict]:
+    instance = context.instance
+    if context.settings.kind is BUILTIN and not _surveys(context):
         yield WARN, "no model is set, so every turn will fail", f"run {instance.command('setup')}"
-    for config, found in _surveys(patient):
+    for config, found in _surveys(context):
         if isinstance(found, TurnFailure):
             yield FAIL, f"{config.name}: {found.message}", found.hint or f"check its table in {instance.config_file}"
         elif found.names is None:
@@ -45,14 +46,14 @@ def presence(patient: Patient) -> Iterator[Verdict]:
             yield WARN, message, f"check name in {instance.config_file}"
 
 
-def context_sizes(patient: Patient) -> Iterator[Verdict]:
-    for config, found in _surveys(patient):
+def context_sizes(context: Context) -> Iterator[Verdict]:
+    for config, found in _surveys(context):
         if isinstance(found, Facts):
-            yield context_size(config, found, mcp_servers.offered_tools(patient))
+            yield context_size(config, found, mcp_servers.offered_tools(context))
 
 
-def tool_supports(patient: Patient) -> Iterator[Verdict]:
-    return (tool_support(config, found) for config, found in _surveys(patient) if isinstance(found, Facts))
+def tool_supports(context: Context) -> Iterator[Verdict]:
+    return (tool_support(config, found) for config, found in _surveys(context) if isinstance(found, Facts))
 
 
 def context_size(config: ModelConfig, found: Facts, mcp_tools: Sequence[ToolSpec] = ()) -> Verdict:
@@ -65,8 +66,8 @@ def context_size(config: ModelConfig, found: Facts, mcp_tools: Sequence[ToolSpec
             None,
         )
     tools = [*(tool.spec for tool in BUILT_IN), *mcp_tools]
-    used = context.tool_tokens(tools)
-    fix = (context.how_to_enlarge(found.server) if window == real else "raise context_window") or "choose another model"
+    used = tool_tokens(tools)
+    fix = (how_to_enlarge(found.server) if window == real else "raise context_window") or "choose another model"
     size = f"{config.name} has a context of {window:,} tokens"
     if used > window / 2:
         fewer = "; or offer fewer tools, with enabled_tools in [mcp_servers]" if mcp_tools else ""
@@ -114,13 +115,13 @@ async def survey(config: ModelConfig, config_file: Path, table: str | None = Non
 
 
 @functools.lru_cache(1)
-def _surveys(patient: Patient) -> list[tuple[ModelConfig, Facts | TurnFailure]]:
-    models = Models(patient.settings.config.model, patient.settings.config.models)
+def _surveys(context: Context) -> list[tuple[ModelConfig, Facts | TurnFailure]]:
+    models = Models(context.settings.config.model, context.settings.config.models)
 
     async def of(name: str) -> tuple[ModelConfig, Facts | TurnFailure]:
         config = models.config(name)
         try:
-            return config, await survey(config, patient.instance.config_file, models.table(name))
+            return config, await survey(config, context.instance.config_file, models.table(name))
         except TurnFailure as failure:
             return config, failure
 
@@ -128,4 +129,4 @@ def _surveys(patient: Patient) -> list[tuple[ModelConfig, Facts | TurnFailure]]:
         # One by one, or Ollama would put out one model for the next before it was asked about it.
         return [await of(name) for name in models.names if models.config(name).base_url]
 
-    return run_as_backend(patient, of_all()) if patient.settings.kind is BUILTIN else []
+    return run_as_backend(context, of_all()) if context.settings.kind is BUILTIN else []

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.relay import connections
 from senpid.relay.context import Context
 from senpid.relay.fields import table, text

@@ -13,8 +13,8 @@ import posixpath
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
-from senpid.protocol.envelope import Json
 from senpid.protocol.overrides import merged, nested
+from senpid.protocol.types import Json
 from senpid.relay.fields import dig, rows, table, text
 from senpid.relay.state import State
 

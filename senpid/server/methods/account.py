@@ -5,7 +5,7 @@ import sys
 
 from senpid import __version__
 from senpid.agent.runtime import Agent
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.server import params
 from senpid.server.connection import Call, Clients, notify
 from senpid.server.errors import refusal

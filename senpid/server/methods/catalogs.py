@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from senpid.agent.model.catalog import Models
 from senpid.agent.runtime import Agent
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.server import codex_ui, params
 from senpid.server.connection import Call
 from senpid.server.errors import invalid

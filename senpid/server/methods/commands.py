@@ -9,8 +9,8 @@ from senpid.agent.output import KEPT_BYTES
 from senpid.agent.runtime import Agent
 from senpid.agent.session import Session
 from senpid.errors import describe
-from senpid.protocol.envelope import Json
 from senpid.protocol.limits import MIB
+from senpid.protocol.types import Json
 from senpid.server import defaults, params, settings
 from senpid.server.connection import Call, Connection, Outcome
 from senpid.server.errors import invalid, refusal, unsupported

@@ -5,7 +5,8 @@ import typing
 import zlib
 
 from senpid.agent.runtime import Agent
-from senpid.protocol.envelope import Json, encode
+from senpid.protocol.envelope import encode
+from senpid.protocol.types import Json
 from senpid.server import params
 from senpid.server.connection import Call
 from senpid.server.errors import invalid, refusal

@@ -4,8 +4,8 @@ import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from senpid.protocol.envelope import Json
 from senpid.protocol.errors import RpcError
+from senpid.protocol.types import Json
 from senpid.server import params
 from senpid.server.connection import Call, Clients, Connection, notify
 from senpid.server.errors import refusal

@@ -2,7 +2,7 @@
 
 import os
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.server import params, wire
 from senpid.server.connection import Call, Outcome
 from senpid.server.errors import refusal

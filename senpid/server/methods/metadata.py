@@ -6,7 +6,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from senpid.protocol import envelope
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.server import codex_ui, goals, params
 from senpid.server.connection import Call
 from senpid.server.errors import not_found, refusal, unsupported

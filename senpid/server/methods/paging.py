@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.server import params
 from senpid.server.errors import bad_cursor
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.server import params
 from senpid.server.connection import Call
 from senpid.server.errors import not_stored, refusal

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from senpid import __version__
 from senpid.agent.runtime import Agent
 from senpid.agent.settings import ReadOnly
-from senpid.protocol.envelope import Json
-from senpid.server import codex_ui, defaults, overrides, params, wire
+from senpid.protocol.types import Json
+from senpid.server import codex_ui, defaults, params, thread_config, wire
 from senpid.server.approvals import Approvals
 from senpid.server.connection import Call, Outcome, notify
 from senpid.server.engines import SettingsChange
@@ -58,7 +58,7 @@ class ThreadMethods:
     def _settings(self, call: Call, before: Settings | None, request: params.ThreadOverrides) -> Settings:
         settings = before or defaults.for_new_thread(self._cwd, self._threads.defaults)
         settings = leaving_model(settings, request.model, self._agent.models)
-        settings = overrides.for_thread(settings, request, self._agent.mcp.configs)
+        settings = thread_config.for_thread(settings, request, self._agent.mcp.configs)
         return self._threads.engines.accept(SettingsChange(call, request, before, settings))
 
     def _names_a_file(self, request: params.ThreadResume | params.ThreadFork) -> bool:

@@ -4,8 +4,8 @@ import functools
 
 from msgspec.structs import replace
 
-from senpid.protocol.envelope import Json
 from senpid.protocol.errors import INVALID_REQUEST, RpcError
+from senpid.protocol.types import Json
 from senpid.server import injected, params, review, settings
 from senpid.server.connection import Call, Outcome
 from senpid.server.engines import SettingsChange

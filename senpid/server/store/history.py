@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw
 
-from senpid.protocol.envelope import Json, encode
+from senpid.protocol.envelope import encode
+from senpid.protocol.types import Json
 from senpid.server.params import ItemsView
 from senpid.server.store.database import Write
 from senpid.server.store.paging import Position, Window

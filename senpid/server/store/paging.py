@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.server.errors import bad_cursor
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from sqlite3 import Connection
 
 import msgspec
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 from senpid.server.store import threads
 from senpid.server.store.paging import Position, Window, cursor_at
 from senpid.server.store.text import fold, message_text

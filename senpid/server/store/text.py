@@ -1,6 +1,6 @@
 """The text of an item, as previews and search see it."""
 
-from senpid.protocol.envelope import Json
+from senpid.protocol.types import Json
 
 
 def fold(text: str) -> str:

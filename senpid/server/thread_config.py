@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from senpid.agent.settings import ApprovalPolicy, ShellEnvironmentPolicy, WorkspaceWrite
 from senpid.instance.agent_config import SandboxMode
-from senpid.protocol.envelope import Json
 from senpid.protocol.overrides import merged, nested
+from senpid.protocol.types import Json
 from senpid.server.errors import invalid, unsupported
 from senpid.server.params import Name, PathText, Summary, ThreadOverrides
 from senpid.server.settings import PROVIDER, Settings, chosen_effort, stated, with_overrides, with_profile

@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from senpid.errors import UsageError
 from senpid.instance.paths import Instance
 from senpid.manage import control
-from senpid.manage.control import Json
-from senpid.manage.status import PATIENCE_SECONDS
+from senpid.manage.status import TIMEOUT_SECONDS
 from senpid.protocol.overrides import merged, nested
+from senpid.protocol.types import Json
 
 # The keys of Codex's config that one thread can have for itself. The others concern the whole server.
 THREAD_KEYS = (
@@ -25,7 +25,7 @@ THREAD_KEYS = (
 
 def is_in_other_hands(instance: Instance, thread_id: object) -> bool:
     """Whether a thread is busy or open in another client. Codex then ignores the overrides in a resume."""
-    found = control.send(instance, "status", patience=PATIENCE_SECONDS, verbose=True)
+    found = control.send(instance, "status", max_silence=TIMEOUT_SECONDS, verbose=True)
     watchers = [client["pid"] for client in found["connections"] if thread_id in client["threads"]]
     is_busy = any(thread["id"] == thread_id for thread in found["busy_threads"])
     return os.getpid() not in watchers and (bool(watchers) or is_busy)

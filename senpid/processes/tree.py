@@ -1,4 +1,4 @@
-"""Ending what a backend started. `python -m senpid.instance.tree MARK SESSION` does it for a dead supervisor.
+"""Ending what a backend started. `python -m senpid.processes.tree MARK SESSION` does it for a dead supervisor.
 
 Every process of a backend inherits a mark in its environment, which proves whose it is after the
 supervisor and its record have gone. Codex strips that mark from its MCP servers, which stay in its session.

@@ -23,15 +23,16 @@ import msgspec
 
 from senpid.errors import SenpidError, describe
 from senpid.instance.paths import Instance
+from senpid.jobs.config_flags import is_in_other_hands
+from senpid.jobs.dial import closed_by, dial
 from senpid.manage import instances
-from senpid.manage.control import Progress
-from senpid.manage.dialling import closed_by, dial
-from senpid.manage.overrides import is_in_other_hands
+from senpid.progress import Progress
 from senpid.protocol import close_codes, envelope
-from senpid.protocol.envelope import Envelope, Frame, Json, RequestId
+from senpid.protocol.envelope import Envelope, Frame, RequestId
 from senpid.protocol.errors import INVALID_REQUEST, RpcError
 from senpid.protocol.limits import MAX_REPLY_BYTES
 from senpid.protocol.overrides import beneath
+from senpid.protocol.types import Json
 from senpid.transport.lines import GOODBYE_START, TOO_LONG, LineReader
 
 _READ_BYTES = 64 * 1024

@@ -14,7 +14,7 @@ import platformdirs
 
 from senpid.errors import SenpidError, UsageError
 from senpid.instance.paths import Instance
-from senpid.manage.control import Progress
+from senpid.progress import Progress
 
 # A git hook has these set, and they would lead git to the hook's own index and files.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")

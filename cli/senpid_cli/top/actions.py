@@ -5,7 +5,8 @@ from senpid.jobs import inbox, prompt, threads
 from senpid.jobs.connection import observe
 from senpid.jobs.job import Job, resume_thread
 from senpid.manage import instances
-from senpid.manage.control import Json, no_progress
+from senpid.progress import no_progress
+from senpid.protocol.types import Json
 
 
 def respond(instance: Instance, approval: Json, result: Json, done: str) -> str:

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from senpid.errors import SenpidError, describe
 from senpid.instance.paths import Instance
-from senpid.manage.control import Progress, no_progress
-from senpid.manage.status import PATIENCE_SECONDS
+from senpid.manage.status import TIMEOUT_SECONDS
+from senpid.progress import Progress, no_progress
 from senpid.protocol.limits import MAX_UPGRADE_BYTES
 from senpid.transport.lines import UPGRADE_HEADERS
 
@@ -17,7 +17,7 @@ _ACTIVATION_SECONDS = 150.0  # systemd may have to start the supervisor first
 def dial(instance: Instance, progress: Progress = no_progress, *, start: bool = False) -> socket.socket:
     """A blocking socket, past its upgrade. With `start`, an instance that is not running is started."""
     with suppress(OSError, SenpidError):
-        return _upgraded(instance, PATIENCE_SECONDS)
+        return _upgraded(instance, TIMEOUT_SECONDS)
     # Only now is it worth asking what is true of the instance. These raise if it cannot serve.
     from senpid.manage import instances
 
@@ -38,13 +38,13 @@ def closed_by(instance: Instance, reason: str | None) -> SenpidError:
     return SenpidError(f"{message}: {reason}" if reason else message, f"see {instance.command('status')}")
 
 
-def _upgraded(instance: Instance, patience: float) -> socket.socket:
+def _upgraded(instance: Instance, max_silence: float) -> socket.socket:
     # In /tmp, a folder of that name could be another user's.
     if instance.socket_folder.lstat().st_uid != os.getuid():
         raise SenpidError(f"{instance.socket_folder} belongs to another user")
     sock = socket.socket(socket.AF_UNIX)
     try:
-        sock.settimeout(patience)
+        sock.settimeout(max_silence)
         sock.connect(os.fspath(instance.socket))
         sock.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\n" + UPGRADE_HEADERS)
         _read_acceptance(instance, sock)

@@ -8,20 +8,20 @@ import psutil
 from senpid.instance.environment import backend_environment
 from senpid.instance.paths import Instance
 from senpid.instance.settings import load_settings
-from senpid.instance.tree import environment_of
 from senpid.manage import instances
-from senpid.manage.status import owner, status
+from senpid.manage.status import service_of, status
+from senpid.processes.tree import environment_of
 from senpid.service.installed import read_installation
 
 
-class Patient:
+class Context:
     """Raises SenpidError if the settings cannot be read."""
 
     def __init__(self, instance: Instance) -> None:
         self.instance = instance
         self.settings = load_settings(instance, instances.running_flags(instance))
         self.status = status(instance)
-        self.manager = owner(instance)
+        self.manager = service_of(instance)
         self.installation = read_installation(instance)
         self.daemon_environment = self._daemon_environment()
         self.backend_environment = backend_environment(instance, self.settings, self.daemon_environment)

@@ -1,4 +1,4 @@
-"""Starting, stopping and describing an instance that a service manager owns."""
+"""Starting and stopping an instance that a service manager owns."""
 
 import os
 from collections.abc import Mapping
@@ -13,12 +13,15 @@ from senpid.instance.files import make_private_folder, write_private
 from senpid.instance.flags import Flags, merge_flags
 from senpid.instance.paths import Instance, host_key
 from senpid.instance.settings import Settings, load_settings
-from senpid.instance.token import load_token, token_path
+from senpid.instance.status import instance_status
+from senpid.instance.token import load_token
 from senpid.manage import detached
-from senpid.manage.control import Json, Progress, Unreachable
-from senpid.manage.status import idle_status, join_running, reach, status
+from senpid.manage.control import Unreachable
+from senpid.manage.status import join_running, reach, status
+from senpid.progress import Progress
+from senpid.protocol.types import Json
 from senpid.service.attachment import follow_socket
-from senpid.service.installed import Installation, installed_flags, read_installation, write_installation
+from senpid.service.installed import Installation, read_installation, write_installation
 from senpid.service.manager import Job, Manager, signer_of, tag_of
 
 
@@ -115,8 +118,8 @@ def start(manager: Manager, flags: Flags, progress: Progress) -> Json:
     with exclusively(instance):
         with suppress(Unreachable):
             return join_running(instance, flags, progress)
-        standing = manager.standing()
-        was_waiting = standing.listening and not standing.failure
+        state = manager.state()
+        was_waiting = state.listening and not state.failure
         launch(manager, with_flags(manager, {} if was_waiting else flags))
         try:
             found = reach(instance, "start", progress, flags=flags)
@@ -128,33 +131,7 @@ def start(manager: Manager, flags: Flags, progress: Progress) -> Json:
 def stop(manager: Manager, progress: Progress, *, timeout: float | None, now: bool) -> Json:
     """Turns are awaited over the control socket, where that has no time limit and can be called off."""
     stopped = detached.stop(manager.instance, progress, timeout=timeout, now=now)
-    standing = manager.standing()
+    state = manager.state()
     manager.stop()
     follow_socket(manager.instance)
-    return idle_status(manager.instance, "stopped") if standing.listening or standing.starting else stopped
-
-
-def status_without_supervisor(manager: Manager) -> Json | None:
-    """None if the manager neither listens nor has anything to say. Connects to nothing, which would start it."""
-    instance, standing = manager.instance, manager.standing()
-    if not (standing.listening or standing.starting):
-        failed = idle_status(instance, "not-running") | {"message": standing.failure}
-        return failed if standing.failure else None
-    found: Json = idle_status(instance, "running") | {"listeners": [f"unix://{instance.socket}"]}
-    failure = standing.failure
-    try:
-        settings = load_settings(instance, installed_flags(instance))
-    except SenpidError as error:
-        failure = error.message  # as the next connection would find
-    else:
-        token_file = token_path(instance, settings.ws_auth)
-        found["token_file"] = token_file and str(token_file)
-        found["listeners"] = [address.url for address in settings.addresses]
-        found["backend"]["kind"] = settings.kind.name
-    state = "starting" if standing.starting else "failed" if failure else "sleeping"
-    found["backend"] |= {"state": state, "error": failure}
-    return found | {
-        "listen": found["listeners"][0],
-        "socket_activated": standing.listening,
-        "waiting_on_socket": not standing.starting,
-    }
+    return instance_status(manager.instance, "stopped") if state.listening or state.starting else stopped

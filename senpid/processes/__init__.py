@@ -1,0 +1,1 @@
+"""Process trees: ending them, and measuring them."""
