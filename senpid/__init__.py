@@ -1,3 +1,3 @@
 """An always-there daemon for Codex-compatible app-servers."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
