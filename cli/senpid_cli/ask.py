@@ -10,11 +10,11 @@ from senpid.errors import SenpidError, UsageError
 from senpid.instance.paths import Instance
 from senpid.jobs import job as jobs
 from senpid.jobs import prompt, threads
-from senpid.jobs.audience import Audience
 from senpid.jobs.config_flags import parse_overrides
 from senpid.jobs.connection import TEXT_DELTA, UNHEARD, Connection, connect
 from senpid.jobs.job import Job, Opened
 from senpid.jobs.keyboard import open_keyboard
+from senpid.jobs.listener import TurnListener
 from senpid.jobs.sandbox import MODES
 from senpid.jobs.turn import OnApproval, run_turn
 from senpid.protocol.types import Json
@@ -157,15 +157,15 @@ def ask(
     approver = _on_approval(on_approval, detach)
     # With a schema, only the last message fits it.
     streams = not (as_json or events or detach or output_schema)
-    audience: Audience = event_printer() if events else Narrator(streams=streams)
+    listener: TurnListener = event_printer() if events else Narrator(streams=streams)
     # The text of a message that a crash cuts is made from its deltas.
     with connect_for_turn(instance, deltas=not (events or detach)) as connection:
         found = None if thread is None else threads.find(connection, thread, job.folder)
         opened, place = open_thread(connection, job, found, repository)
         try:
             if not (detach and sys.stdout.isatty()):  # where the same id is about to follow
-                audience.thread(opened.thread_id)
-            report = run_turn(connection, opened, audience, approver, detach=detach)
+                listener.thread(opened.thread_id)
+            report = run_turn(connection, opened, listener, approver, detach=detach)
         except BrokenPipeError:
             hint = f"see {instance.command(f'show {opened.thread_id}')}"
             raise SenpidError("stdout was closed before the answer ended", hint) from None

@@ -102,7 +102,7 @@ def codex_exec(
         ephemeral=ephemeral,
     )
     repository = source_of(here) if worktree else None
-    audience = event_printer() if events else Narrator(streams=False)
+    listener = event_printer() if events else Narrator(streams=False)
     with connect_for_turn(instance, deltas=False) as connection:
         found = None
         if resumes:
@@ -115,8 +115,8 @@ def codex_exec(
             # A script counts on Codex's default, which is narrower than that of the built-in agent.
             job = job._replace(config=job.config | {MODE: READ_ONLY})
         opened, _ = open_thread(connection, job, found, repository)
-        audience.thread(opened.thread_id)
-        report = run_turn(connection, opened, audience, "decline", owns_turn=True)
+        listener.thread(opened.thread_id)
+        report = run_turn(connection, opened, listener, "decline", owns_turn=True)
     check_outcome(report.outcome, as_json=False)
     answer = "".join(report.answers[-1:])
     if answer and not events:

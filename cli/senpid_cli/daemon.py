@@ -165,7 +165,7 @@ def sleep(instance: Instance, as_json: bool) -> None:
     Example:
       senpid sleep
     """
-    show_status(instance, instances.order(instance, "sleep", note), as_json)
+    show_status(instance, instances.send_command(instance, "sleep", note), as_json)
 
 
 @command()
@@ -177,4 +177,4 @@ def wake(instance: Instance, as_json: bool) -> None:
     Example:
       senpid wake
     """
-    show_status(instance, instances.order(instance, "wake", note), as_json)
+    show_status(instance, instances.send_command(instance, "wake", note), as_json)

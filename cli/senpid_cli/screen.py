@@ -6,8 +6,8 @@ import stat
 import sys
 from collections.abc import Iterable
 
-from senpid.jobs.audience import Audience
 from senpid.jobs.exec_events import ExecEvents
+from senpid.jobs.listener import TurnListener
 from senpid.jobs.transcript import Block, Detail, closing, opening, plain
 from senpid.protocol.types import Json
 from senpid_cli.common import check_stdout, note, safe, write
@@ -37,7 +37,7 @@ def stdout_pipe() -> int | None:
     return sys.stdout.fileno() if stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode) else None
 
 
-class Narrator(Audience):
+class Narrator(TurnListener):
     """Tells on stderr what the agent does. With `streams`, its messages go to stdout as they are written."""
 
     def __init__(self, *, streams: bool) -> None:

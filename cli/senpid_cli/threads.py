@@ -113,7 +113,7 @@ def interrupt(instance: Instance, thread: str, as_json: bool) -> None:
     if not stored.is_id(thread):  # an id needs no backend, which may be the very thing that is stuck
         with observe(instance) as connection:
             thread = stored.find(connection, thread)["id"]
-    outcome = instances.order(instance, "interrupt", note, thread=thread.lower())
+    outcome = instances.send_command(instance, "interrupt", note, thread=thread.lower())
     if as_json:
         print_json(outcome)
     else:

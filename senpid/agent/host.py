@@ -66,7 +66,7 @@ class Listener(Protocol):
 
 
 class Host(Listener, Protocol):
-    """One turn's audience. The plain methods run on the event loop and must be quick."""
+    """Hears what one turn does. The plain methods run on the event loop and must be quick."""
 
     def item_backgrounded(self, item: CommandExecution) -> None:
         """This item goes on. Its output and its completion may come after the turn has ended."""

@@ -1,12 +1,14 @@
 """The commands that use an instance as its client, through the app-server protocol.
 
     connection.py       a blocking client that is quick to import
+    dial.py             opening its connection
     threads.py          listing threads, finding the one that a word means, and reading its history
     prompt.py           a turn's input: words, stdin, images and an output schema
     job.py              a turn's options, as the requests that open its thread and start it
+    config_flags.py     config overrides from the command line
     sandbox.py          the part of that which concerns the sandbox
     turn.py             starting that turn and following it to its end
-    audience.py         whoever watches a turn, and what its notifications mean to them
+    listener.py         a turn's notifications, as calls of a listener
     server_requests.py  what a backend asks of a person: how it reads, and the answers to it
     keyboard.py         putting such a request to the person at the terminal
     transcript.py       items as blocks of text; markup.py draws those on a terminal

@@ -7,7 +7,7 @@ import itertools
 import re
 from collections.abc import Callable
 
-from senpid.jobs.audience import Audience
+from senpid.jobs.listener import TurnListener
 from senpid.jobs.transcript import Block, error_text
 from senpid.protocol.types import Json
 
@@ -15,7 +15,7 @@ _COUNTS = ("inputTokens", "cachedInputTokens", "cacheWriteInputTokens", "outputT
 _WHOLE_AT_ONCE = ("agentMessage", "reasoning")  # these get no `item.started`
 
 
-class ExecEvents(Audience):
+class ExecEvents(TurnListener):
     """`emit` gets each event. `aside` gets what has no event, and is for the person."""
 
     def __init__(self, emit: Callable[[Json], object], aside: Callable[..., object]) -> None:

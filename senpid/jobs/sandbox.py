@@ -9,18 +9,12 @@ repository. So there the thread starts read-only, and gets its rights with its f
 from senpid.errors import UsageError
 from senpid.jobs.connection import Connection, RequestFailed
 from senpid.protocol.errors import METHOD_NOT_FOUND
+from senpid.protocol.overrides import WORKSPACE_MEMBERS, workspace_members
 from senpid.protocol.types import Json
 from senpid.worktrees import repository_of
 
 READ_ONLY, WORKSPACE_WRITE, FULL_ACCESS = MODES = ("read-only", "workspace-write", "danger-full-access")
 MODE, PROFILE, WORKSPACE = "sandbox_mode", "default_permissions", "sandbox_workspace_write"  # config keys
-
-_WORKSPACE_MEMBERS = {
-    "writable_roots": "writableRoots",
-    "network_access": "networkAccess",
-    "exclude_slash_tmp": "excludeSlashTmp",
-    "exclude_tmpdir_env_var": "excludeTmpdirEnvVar",
-}
 
 
 def check(config: Json) -> None:
@@ -28,8 +22,8 @@ def check(config: Json) -> None:
     if config.get(MODE, READ_ONLY) not in MODES:
         raise UsageError(f"--config {MODE} takes one of: {', '.join(MODES)}")
     table = config.get(WORKSPACE, {})
-    if not (isinstance(table, dict) and table.keys() <= _WORKSPACE_MEMBERS.keys()):
-        raise UsageError(f"--config {WORKSPACE} is a table with the keys {', '.join(_WORKSPACE_MEMBERS)}")
+    if not (isinstance(table, dict) and table.keys() <= WORKSPACE_MEMBERS.keys()):
+        raise UsageError(f"--config {WORKSPACE} is a table with the keys {', '.join(WORKSPACE_MEMBERS)}")
 
 
 def for_first_turn(connection: Connection, config: Json, folder: str) -> Json:
@@ -53,7 +47,7 @@ def for_later_turn(connection: Connection, config: Json, folder: str, current: J
     """The `turn/start` members that apply a mode or a workspace table to a thread whose policy is `current`."""
     mode, stated = config.get(MODE), config.get(WORKSPACE, {})
     if current["type"] == "workspaceWrite" and (mode == WORKSPACE_WRITE or (stated and not mode)):
-        return {"sandboxPolicy": current | _workspace_options(stated)}
+        return {"sandboxPolicy": current | workspace_members(stated)}
     if mode == WORKSPACE_WRITE:
         stated = (_configured(connection, folder).get(WORKSPACE) or {}) | stated
     return _members(mode, stated) if mode else {}
@@ -70,9 +64,5 @@ def _configured(connection: Connection, folder: str) -> Json:
 
 def _members(mode: str, workspace: Json) -> Json:
     if mode == WORKSPACE_WRITE:
-        return {"sandboxPolicy": {"type": "workspaceWrite"} | _workspace_options(workspace)}
+        return {"sandboxPolicy": {"type": "workspaceWrite"} | workspace_members(workspace)}
     return {"sandboxPolicy": {"type": "dangerFullAccess" if mode == FULL_ACCESS else "readOnly"}}
-
-
-def _workspace_options(table: Json) -> Json:
-    return {member: table[key] for key, member in _WORKSPACE_MEMBERS.items() if table.get(key) is not None}

@@ -18,10 +18,10 @@ from typing import Literal
 
 from senpid.errors import SenpidError
 from senpid.jobs import server_requests
-from senpid.jobs.audience import Audience, TurnReport, tell_warning, turn_id_of
 from senpid.jobs.connection import Connection, RequestFailed, is_reply, result_of
 from senpid.jobs.job import Opened
 from senpid.jobs.keyboard import Keyboard
+from senpid.jobs.listener import TurnListener, TurnReport, tell_warning, turn_id_of
 from senpid.jobs.server_requests import ServerRequest
 from senpid.jobs.transcript import Block
 from senpid.protocol.types import Json
@@ -33,7 +33,7 @@ OnApproval = Keyboard | Literal["wait", "decline"]
 def run_turn(
     connection: Connection,
     opened: Opened,
-    audience: Audience,
+    listener: TurnListener,
     on_approval: OnApproval,
     *,
     detach: bool = False,
@@ -44,7 +44,7 @@ def run_turn(
     Ctrl-C interrupts the turn, and a second one stops waiting for it. Any other end of this process leaves
     the turn running, unless it `owns_turn`.
     """
-    runner = _Runner(connection, opened, audience, on_approval)
+    runner = _Runner(connection, opened, listener, on_approval)
     stop_signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if owns_turn else (signal.SIGINT,)
     with _first_signal(stop_signals) as signalled:
         try:
@@ -53,8 +53,8 @@ def run_turn(
             if owns_turn:
                 runner.interrupt()
             if isinstance(error, SenpidError):
-                with suppress(SenpidError, OSError):  # the audience may be what failed
-                    audience.lost(error.message)
+                with suppress(SenpidError, OSError):  # the listener may be what failed
+                    listener.lost(error.message)
             raise
         finally:
             runner.stop_asking()
@@ -85,8 +85,8 @@ def _first_signal(numbers: Sequence[signal.Signals]) -> Iterator[int]:
 
 
 class _Runner:
-    def __init__(self, connection: Connection, opened: Opened, audience: Audience, on_approval: OnApproval) -> None:
-        self._connection, self._opened, self._audience, self._on_approval = connection, opened, audience, on_approval
+    def __init__(self, connection: Connection, opened: Opened, listener: TurnListener, on_approval: OnApproval) -> None:
+        self._connection, self._opened, self._listener, self._on_approval = connection, opened, listener, on_approval
         self._report: TurnReport | None = None  # from the reply on
         self._early: list[Json] = []
         running = opened.running_turn or {"id": None, "items": []}
@@ -100,7 +100,7 @@ class _Runner:
     def run(self, signalled: int, detach: bool) -> TurnReport:
         connection, params = self._connection, self._opened.turn_params
         if self._other_turn and "wait" in params["senpid"]:
-            self._audience.aside(Block("note", "waiting for the thread's running turn to end"))
+            self._listener.aside(Block("note", "waiting for the thread's running turn to end"))
         request_id = connection.request("turn/start", params)
         while True:
             while connection.messages:
@@ -116,7 +116,7 @@ class _Runner:
             self._wait(signalled)
 
     def _wait(self, signalled: int) -> None:
-        self._audience.flush()
+        self._listener.flush()
         connection, keyboards = self._connection.fileno(), [self._asking[1].fileno()] if self._asking else []
         ready = select.select([signalled, connection, *keyboards], [], [])[0]
         if signalled in ready:
@@ -138,7 +138,7 @@ class _Runner:
             )
 
     def _begin(self, turn_id: str) -> None:
-        self._report = TurnReport(self._audience, self._opened.thread_id, turn_id)
+        self._report = TurnReport(self._listener, self._opened.thread_id, turn_id)
         may_steer = "wait" not in self._opened.turn_params["senpid"]
         joined = self._other_turn if may_steer else (self._opened.running_turn or {}).get("id")
         self._own_turn = None if turn_id == joined else turn_id
@@ -157,13 +157,13 @@ class _Runner:
             if _settles(method, params, self._asking[0]):
                 self.stop_asking()
                 if not self._is_stopping:
-                    self._audience.aside(Block("note", "(that no longer needs an answer)"))
+                    self._listener.aside(Block("note", "(that no longer needs an answer)"))
         elif "id" in message:
             self._handle_request(message, params)
         elif thread_id not in (None, self._opened.thread_id):
             self._note_item(method, params)  # a sub-agent's, which may be about to ask
         elif turn_id is None:
-            tell_warning(self._audience, method, params)
+            tell_warning(self._listener, method, params)
         else:
             self._note_item(method, params)
             self._hear_of_turn(message, turn_id)
@@ -199,17 +199,17 @@ class _Runner:
                 self._connection.refuse(message["id"])
             return
         request = ServerRequest(message["method"], params, self._open_items.get(_item_key(params)))
-        self._audience.aside(*request.describe())
+        self._listener.aside(*request.describe())
         if isinstance(self._on_approval, Keyboard) and not request.obstacle:
             self._asking = message, self._on_approval
             self._on_approval.ask(request)
         elif self._on_approval == "decline" and is_ours:
             self._connection.respond(message["id"], request.denial())
-            self._audience.aside(Block("note", "declined without asking; `--on-approval` chooses who answers"))
+            self._listener.aside(Block("note", "declined without asking; `--on-approval` chooses who answers"))
         else:
             inbox = self._connection.instance.command("approvals")
             cause = f": {request.obstacle}" if request.obstacle else f"; see {inbox}"
-            self._audience.aside(Block("note", f"waiting for another client to answer{cause}"))
+            self._listener.aside(Block("note", f"waiting for another client to answer{cause}"))
 
     def _is_in_family(self, thread_id: str | None) -> bool:
         """Whether it is our thread or a sub-agent of it. Codex sends every sub-agent's requests to every client."""

@@ -72,7 +72,7 @@ def restart(instance: Instance, flags: Flags, progress: Progress, *, timeout: fl
     return start(instance, flags, progress)
 
 
-def order(instance: Instance, command: str, progress: Progress, **members: object) -> Json:
+def send_command(instance: Instance, command: str, progress: Progress, **members: object) -> Json:
     """Send a running supervisor a command that may take long, once it is known to answer."""
     try:
         await_answer(instance, progress)
@@ -87,7 +87,7 @@ def order(instance: Instance, command: str, progress: Progress, **members: objec
 
 
 def reload(instance: Instance, progress: Progress, *, timeout: float | None, now: bool) -> Json:
-    return order(instance, "reload", progress, timeout=timeout, now=now, python=_python_for(instance))
+    return send_command(instance, "reload", progress, timeout=timeout, now=now, python=_python_for(instance))
 
 
 def reexec(instance: Instance, progress: Progress) -> Json:
@@ -164,7 +164,7 @@ def attach(instance: Instance, progress: Progress) -> Path:
     url_of_started(instance, progress)
     link = attachment.attach(instance)
     if not attachment.leads_to(link, instance):
-        order(instance, "attach", progress)
+        send_command(instance, "attach", progress)
     _tell_the_service(instance, attached=True)
     return link
 

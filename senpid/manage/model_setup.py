@@ -194,7 +194,7 @@ def apply(instance: Instance, config: ModelConfig, progress: Progress) -> str | 
         return None
     try:
         if not variable or environment_of(psutil.Process(found["pid"])).get(variable) == os.environ.get(variable):
-            instances.order(instance, "reload", progress, timeout=_RELOAD_SECONDS, now=False)
+            instances.send_command(instance, "reload", progress, timeout=_RELOAD_SECONDS, now=False)
         elif found["clients"] or found["active_turns"]:
             return f"run {instance.command('restart')}, so that it gets ${variable}; that drops its clients"
         else:

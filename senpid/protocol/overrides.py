@@ -3,6 +3,18 @@
 from senpid.protocol.types import Json
 
 _MAX_KEY_PARTS = 32
+# The keys of the config table `sandbox_workspace_write`, and their names in a sandbox policy.
+WORKSPACE_MEMBERS = {
+    "writable_roots": "writableRoots",
+    "network_access": "networkAccess",
+    "exclude_slash_tmp": "excludeSlashTmp",
+    "exclude_tmpdir_env_var": "excludeTmpdirEnvVar",
+}
+
+
+def workspace_members(table: Json) -> Json:
+    """What a `sandbox_workspace_write` table states, as members of a sandbox policy."""
+    return {member: table[key] for key, member in WORKSPACE_MEMBERS.items() if table.get(key) is not None}
 
 
 def nested(config: Json) -> Json:

@@ -69,7 +69,7 @@ class DeleteRights(Action):
 
 
 class Done(Action):
-    order: int
+    command_id: int
     result: Json = {}
     error: str = ""
 

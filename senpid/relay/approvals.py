@@ -12,7 +12,7 @@ from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Frame, RequestId
 from senpid.protocol.errors import INVALID_REQUEST, RpcError
 from senpid.protocol.types import Json
-from senpid.relay import activity, connections, memory, methods, open_turns, pools
+from senpid.relay import activity, connections, methods, open_turns, pools, volatile
 from senpid.relay.actions import Send
 from senpid.relay.context import Context
 from senpid.relay.fields import text, thread_id_of
@@ -45,7 +45,7 @@ def pass_request(
         frame = envelope.amended(frame, id=public)
     if message.method in _KINDS and repr(public) not in state.settled_approvals:
         _add_to_inbox(context, connection, repr(public), backend_id, message)
-    for client_id in pools.audience(state, connection, thread_id):
+    for client_id in pools.recipients(state, connection, thread_id):
         if client := state.clients.get(client_id):
             client.asked[repr(public)] = Asked(public, backend_id, thread_id, connection.id, message.method or "")
             context.actions.append(Send(client_id, frame))
@@ -115,8 +115,8 @@ def pass_answer(context: Context, client: Client, message: Envelope, frame: Fram
         _mark_answered(context, approval)
     if not asked.thread_id:  # nothing will say that it is resolved
         del client.asked[repr(message.id)]
-    if asked.method == memory.TOKEN_REFRESH and not message.failed:
-        memory.tokens_refreshed(context.state.memory, envelope.members(message.result))
+    if asked.method == volatile.TOKEN_REFRESH and not message.failed:
+        volatile.tokens_refreshed(context.state.volatile, envelope.members(message.result))
     same_id = asked.backend_id == message.id
     connections.send(context, connection, frame if same_id else envelope.amended(frame, id=asked.backend_id))
 
@@ -128,7 +128,7 @@ def resolved(context: Context, connection: Connection, thread_id: str, message: 
         return frame
     public = public_id(context.state, backend_id)
     _settle(context, repr(public))
-    for client_id in pools.audience(context.state, connection, thread_id):
+    for client_id in pools.recipients(context.state, connection, thread_id):
         if client := context.state.clients.get(client_id):
             client.asked.pop(repr(public), None)
     return frame if public == backend_id else envelope.with_params(frame, message.params, {"requestId": public})
@@ -136,7 +136,7 @@ def resolved(context: Context, connection: Connection, thread_id: str, message: 
 
 def turn_ended(context: Context, connection: Connection, thread_id: str) -> None:
     """Some kinds of request are never said to be resolved."""
-    for client_id in pools.audience(context.state, connection, thread_id):
+    for client_id in pools.recipients(context.state, connection, thread_id):
         if (client := context.state.clients.get(client_id)) and client.asked:
             client.asked = {
                 key: asked

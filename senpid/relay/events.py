@@ -97,29 +97,29 @@ class RightsSaved(Event):
     task: int
 
 
-# Orders. Each is answered by one `Done` with its number.
+# Commands of the supervisor. Each is answered by one `Done` with its number.
 
 
-class Order(Event):
+class Command(Event):
     number: int
 
 
-class Attach(Order):
+class Attach(Command):
     """A new backend listens. Done when requests pass again."""
 
     kind: str
     variables: Variables = Variables()
 
 
-class Survey(Order):
+class Survey(Command):
     """Catch up with the backend's work."""
 
 
-class Retire(Order):
+class Retire(Command):
     """Let go of the backend if nothing would be lost. Otherwise the result's `reasons` say what is in the way."""
 
 
-class Interrupt(Order):
+class Interrupt(Command):
     """The result's `turn` is the one that was interrupted. A job that waits to go on is called off."""
 
     thread_id: str

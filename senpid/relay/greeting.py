@@ -4,7 +4,7 @@ import re
 
 from senpid import __version__
 from senpid.protocol.types import Json
-from senpid.relay import holds, methods
+from senpid.relay import methods, operations
 from senpid.relay.fields import dig, rows, table, text
 from senpid.relay.state import Client, Greeting
 
@@ -17,7 +17,7 @@ _CLIENT_SUFFIX = re.compile(r"(\) [^()]+) \([^()]*; [^()]*\)$")
 _NEEDED = {
     *methods.TURN_PROGRESS,
     *methods.REMOVED,
-    *holds.ENDED_BY,
+    *operations.ENDED_BY,
     *(methods.RESOLVED, methods.SETTINGS_UPDATED, methods.STATUS),
 }
 

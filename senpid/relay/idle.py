@@ -99,7 +99,7 @@ def _look_again(context: Context, thread: Thread) -> None:
 
 def _may_sleep(context: Context, thread: Thread, *, terminals_matter: bool) -> bool:
     state, family = context.state, threads.family(context.state, thread)
-    held = {hold.thread_id for client in state.clients.values() for hold in client.holds}
+    held = {operation.thread_id for client in state.clients.values() for operation in client.operations}
     timeout = state.policy.thread_idle_seconds
     for member in family:
         reasons = {each.noun for each in work.of_thread(context, member)} - {"background terminal"}

@@ -20,5 +20,5 @@ def advance(context: Context, task: Interruption) -> None:
         running = (text(turn, "id") for turn in stored if text(turn, "status") == "inProgress")
         task.turn_id = next(running, thread.turn_id if thread else "")
         connections.ask(context, task, "turn/interrupt", about | {"turnId": task.turn_id})
-    elif task.order:
-        context.actions.append(Done(task.order, {"turn": task.turn_id}, task.errors.get("turn/interrupt", "")))
+    elif task.command_id:
+        context.actions.append(Done(task.command_id, {"turn": task.turn_id}, task.errors.get("turn/interrupt", "")))

@@ -23,7 +23,7 @@ def answer_without_backend(context: Context, client: Client, request: Request) -
         raise RpcError(INVALID_REQUEST, "Not initialized")
     if method in methods.ACCOUNT_POLLS:
         # An error stays true, but figures would be stale.
-        if last_error := state.memory.poll_errors.get(method):
+        if last_error := state.volatile.poll_errors.get(method):
             raise error_from_wire(last_error)
         raise RpcError(INTERNAL_ERROR, "the backend is asleep, and senpid does not wake it for account figures")
     if method == methods.LOADED_LIST:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope
 from senpid.protocol.types import Json
-from senpid.relay import connections, environments, greeting, lifetime, memory, methods, suspects, threads
+from senpid.relay import connections, environments, greeting, lifetime, methods, suspects, threads, volatile
 from senpid.relay.actions import AccountSet, DeleteRights
 from senpid.relay.backends import codex
 from senpid.relay.context import Context
@@ -45,7 +45,7 @@ def hear(context: Context, method: str, message: Envelope) -> None:
         if method == "remoteControl/status/changed":
             state.remote_control = params.get("status") != "disabled"
     elif method == "account/login/completed":
-        memory.login_completed(state.memory, params)
+        volatile.login_completed(state.volatile, params)
         context.actions += [AccountSet()] * bool(params.get("success"))
     elif method == methods.STATUS and text(params, "status", "type") != "notLoaded":
         if thread_id:

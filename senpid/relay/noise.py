@@ -19,7 +19,7 @@ def of(connection: Connection, thread_id: str) -> Noise:
     return connection.noise.get(thread_id) or connection.noise.setdefault(thread_id, Noise())
 
 
-def audience(state: State) -> list[Connection]:
+def recipients(state: State) -> list[Connection]:
     return [each for each in state.connections.values() if each.ready and each.role is not Role.MONITOR]
 
 
@@ -28,10 +28,10 @@ def expect(state: State, sender: Connection, pending: PendingRequest) -> None:
     thread, load = state.threads.get(pending.thread_id), state.tasks.get(pending.task)
     is_resume, is_own = pending.method == methods.RESUME, pending.request is None
     if is_resume and thread and thread.pretended and isinstance(load, Load) and not load.settings:
-        for connection in audience(state):
+        for connection in recipients(state):
             of(connection, thread.id).load = True
     if is_own and state.kind.echoes_resume and pending.task:
-        pending.marked = [connection.id for connection in audience(state)]
+        pending.marked = [connection.id for connection in recipients(state)]
         for connection_id in pending.marked:
             of(state.connections[connection_id], pending.thread_id).goals += 1
     if is_resume and sender.role is not Role.MONITOR and (is_own or pending.thread_id in sender.noise):

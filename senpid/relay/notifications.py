@@ -3,7 +3,19 @@
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Frame
 from senpid.protocol.types import Json
-from senpid.relay import activity, approvals, greeting, holds, jobs, methods, monitor, noise, open_turns, pools, threads
+from senpid.relay import (
+    activity,
+    approvals,
+    greeting,
+    jobs,
+    methods,
+    monitor,
+    noise,
+    open_turns,
+    operations,
+    pools,
+    threads,
+)
 from senpid.relay.actions import Send
 from senpid.relay.context import Context
 from senpid.relay.fields import dig, table, thread_id_of
@@ -11,7 +23,7 @@ from senpid.relay.open_turns import Progress
 from senpid.relay.state import NOT_LOADED, Connection, Role, Thread
 
 _WATCHED = noise.MAYBE_NOISE | methods.GREETINGS | methods.REMOVED | {methods.RESOLVED, methods.SETTINGS_UPDATED}
-_WATCHED |= holds.ENDED_BY.keys()
+_WATCHED |= operations.ENDED_BY.keys()
 
 
 def receive(context: Context, connection: Connection, method: str, message: Envelope, frame: Frame) -> None:
@@ -38,7 +50,7 @@ def receive(context: Context, connection: Connection, method: str, message: Enve
 
 def _deliver(context: Context, connection: Connection, method: str, thread_id: str, frame: Frame) -> None:
     clients = context.state.clients
-    for client_id in pools.audience(context.state, connection, thread_id, method):
+    for client_id in pools.recipients(context.state, connection, thread_id, method):
         if (client := clients.get(client_id)) and method not in client.muted:
             context.actions.append(Send(client_id, frame))
 
@@ -137,7 +149,7 @@ def _watch(
             return None
         announce_removal(context, connection, thread_id)
     elif client := state.clients.get(connection.client):
-        holds.end(client, method, envelope.members(message.params))
+        operations.end(client, method, envelope.members(message.params))
         context.touch()
     return frame
 
@@ -147,7 +159,7 @@ def _greet(context: Context, connection: Connection, method: str, params: str, f
     is_repeat = connection.replayed and method + params not in connection.greeted_with
     if is_repeat:
         connection.greeted_with.add(method + params)
-    for client_id in pools.audience(context.state, connection, ""):
+    for client_id in pools.recipients(context.state, connection, ""):
         client = context.state.clients.get(client_id)
         if client and (greeting.is_news(client, method, params) or not is_repeat) and method not in client.muted:
             context.actions.append(Send(client_id, frame))

@@ -1,6 +1,6 @@
 """Serving a crowd of clients from one connection.
 
-Each client normally has its own connection to the backend, so audience and order stay the backend's. But
+Each client normally has its own connection to the backend, so the backend decides who hears what. But
 to give a thousand clients theirs again at a wake would take seconds, and each of their resumes would echo to
 all the others. So only the first few get one at once. The rest are members of a pool: one connection for
 all clients with the same capabilities, whose broadcasts the relay copies to them. A member gets its own
@@ -33,7 +33,7 @@ def of(context: Context, client: Client, task: Task | None = None) -> Connection
     return pool
 
 
-def audience(state: State, connection: Connection, thread_id: str, method: str = "") -> Iterable[int]:
+def recipients(state: State, connection: Connection, thread_id: str, method: str = "") -> Iterable[int]:
     """The clients that a frame on this connection is for."""
     thread = state.threads.get(thread_id)
     if connection.role is Role.CLIENT:

@@ -296,26 +296,26 @@ def _rights_read(context: Context, event: events.RightsRead) -> None:
         context.answer(load.id)
 
 
-def _survey(context: Context, order: events.Survey | events.Retire) -> None:
-    state, retire = context.state, isinstance(order, events.Retire)
+def _survey(context: Context, command: events.Survey | events.Retire) -> None:
+    state, retire = context.state, isinstance(command, events.Retire)
     if state.phase is not Phase.SERVING:
-        context.actions.append(Done(order.number, {"reasons": ["the backend is not ready"]}))
+        context.actions.append(Done(command.number, {"reasons": ["the backend is not ready"]}))
     elif retire and (report.busy_threads(context) or any(work.requests_in_flight(context))):
-        context.actions.append(Done(order.number, {"reasons": work.summary(work.everything(context))}))
+        context.actions.append(Done(command.number, {"reasons": work.summary(work.everything(context))}))
     else:
-        context.begin(model.Survey(retire, order=order.number))
+        context.begin(model.Survey(retire, command_id=command.number))
         if retire:
             state.phase = Phase.SURVEYING
 
 
-def _interrupt(context: Context, order: events.Interrupt) -> None:
-    thread = context.state.threads.get(order.thread_id)
+def _interrupt(context: Context, command: events.Interrupt) -> None:
+    thread = context.state.threads.get(command.thread_id)
     if thread and jobs.cancel(context, thread):
-        context.actions.append(Done(order.number, {"turn": thread.turn_id}))
+        context.actions.append(Done(command.number, {"turn": thread.turn_id}))
     elif context.state.monitor:
-        context.begin(model.Interruption(order.thread_id, order=order.number))
+        context.begin(model.Interruption(command.thread_id, command_id=command.number))
     else:
-        context.actions.append(Done(order.number, error=restore.GONE))
+        context.actions.append(Done(command.number, error=restore.GONE))
 
 
 _HANDLERS: dict[type[events.Event], Callable[[Context, Any], object]] = {

@@ -8,17 +8,17 @@ from senpid.relay import (
     appearance,
     connections,
     greeting,
-    holds,
     jobs,
     loading,
-    memory,
     methods,
     monitor,
     noise,
     notifications,
     open_turns,
+    operations,
     pools,
     threads,
+    volatile,
 )
 from senpid.relay.actions import AccountSet, Close, Send
 from senpid.relay.context import Context
@@ -88,9 +88,9 @@ def _rejoined(context: Context, connection: Connection, error: Json | None) -> N
         connections.send(context, connection, connections.INITIALIZED)
     connection.ready = True
     if client:
-        for hold in client.holds:
-            if hold.started:
-                connections.ask(context, None, hold.method, hold.params, on=connection.id)
+        for operation in client.operations:
+            if operation.started:
+                connections.ask(context, None, operation.method, operation.params, on=connection.id)
         pools.begin_leaving(context, connection)
     connections.queue_early(context, connection)
 
@@ -116,10 +116,10 @@ def _answer_client(
     elif method in methods.REMOVES and not message.failed:
         notifications.announce_removal(context, connection, request.thread_id)
     elif method in methods.ACCOUNT_POLLS:
-        state.memory.poll_errors[method] = envelope.members(message.error)
-    elif method in memory.METHODS and not message.failed:
-        memory.learn(state.memory, method, request.params)
-        if method in (memory.LOGIN, memory.LOGOUT):
+        state.volatile.poll_errors[method] = envelope.members(message.error)
+    elif method in volatile.METHODS and not message.failed:
+        volatile.learn(state.volatile, method, request.params)
+        if method in (volatile.LOGIN, volatile.LOGOUT):
             context.actions.append(AccountSet())
     if not is_saving:
         context.actions.append(Send(request.client, frame))
@@ -137,8 +137,10 @@ def _learn_of_client(
     method, thread = request.method, context.state.threads.get(request.thread_id)
     if method == "initialize":
         context.clients[client.id] = None
-    if method in holds.STARTED_BY:
-        holds.answered(client, method, request.params, None if message.failed else envelope.members(message.result))
+    if method in operations.STARTED_BY:
+        operations.answered(
+            client, method, request.params, None if message.failed else envelope.members(message.result)
+        )
     elif message.failed:
         return
     elif method == "initialize" and client.hello is None:

@@ -13,19 +13,19 @@ from senpid.relay import (
     approvals,
     backend_frames,
     connections,
-    holds,
     idle,
     inspection,
     jobs,
     lifetime,
     loading,
-    memory,
     monitor,
     open_turns,
+    operations,
     pools,
     replies,
     suspects,
     threads,
+    volatile,
     work,
 )
 from senpid.relay.actions import BackendRetired, Close, Done, Log
@@ -45,36 +45,38 @@ from senpid.relay.state import (
     JobTurn,
     LastThread,
     Load,
-    Memory,
     Phase,
     Role,
     Startup,
     Survey,
     Thread,
+    Volatile,
 )
 from senpid.relay.thread_states import Change
 
 GONE = "the backend went away"
 
 
-def attach(context: Context, order: Attach) -> None:
-    state, kind = context.state, order.kind
+def attach(context: Context, command: Attach) -> None:
+    state, kind = context.state, command.kind
     if kind != state.kind_name:  # one kind knows nothing of another's threads
         end_cut_turns(context, {})
         for thread in list(state.threads.values()):
             lifetime.forget(context, thread)
-        state.kind_name, state.memory, state.blanks = kind, Memory(), []
-    state.phase, state.started_at, state.variables = Phase.STARTING, context.now, order.variables
+        state.kind_name, state.volatile, state.blanks = kind, Volatile(), []
+    state.phase, state.started_at, state.variables = Phase.STARTING, context.now, command.variables
     state.greeting.notifications = []
     connection = connections.add(context, Role.MONITOR)
     state.monitor = connection.id
-    connections.replay_hello(context, connection, monitor.hello(state), context.begin(Startup(order=order.number)))
+    connections.replay_hello(
+        context, connection, monitor.hello(state), context.begin(Startup(command_id=command.number))
+    )
 
 
 def start_up(context: Context, task: Startup) -> None:
     steps = (_ask_about_the_past, _connect_clients, _pause_goals, _serve)
     if "initialize" in task.errors and not task.step:
-        context.actions.append(Done(task.order, error=f"refused `initialize`: {task.errors['initialize']}"))
+        context.actions.append(Done(task.command_id, error=f"refused `initialize`: {task.errors['initialize']}"))
         return
     while not task.waiting and task.step < len(steps) and context.state.phase is Phase.STARTING:
         task.step += 1
@@ -85,7 +87,7 @@ def _ask_about_the_past(context: Context, task: Startup) -> None:
     """No client is connected yet, so none hears this."""
     state = context.state
     state.greeting.reply, state.greeting.names_clients = task.results["initialize"], state.kind.names_clients
-    for number, (method, params) in enumerate(memory.to_repeat(state.memory)):
+    for number, (method, params) in enumerate(volatile.to_repeat(state.volatile)):
         connections.ask(context, task, method, params, f"repeating {method} {number}")
     if state.kind.echoes_resume:
         connections.ask(context, task, "config/read", {})
@@ -108,12 +110,12 @@ def _connect_clients(context: Context, task: Startup) -> None:
     if config := dig(task.results, "config/read", "config"):
         delay = dig(config, "thread_unload_delay_secs")
         state.unload_seconds = float(delay) if isinstance(delay, int | float) else UNLOAD_SECONDS
-        state.memory.logins_in_memory = text(config, "cli_auth_credentials_store") == "ephemeral"
+        state.volatile.logins_in_memory = text(config, "cli_auth_credentials_store") == "ephemeral"
     end_cut_turns(context, task.results)
     clients = [client for client in state.clients.values() if client.hello is not None]
     clients.sort(key=lambda client: (not client.waiting, -client.used_at))
     for place, client in enumerate(clients):
-        if place < state.policy.direct_connections or client.holds:
+        if place < state.policy.direct_connections or client.operations:
             connections.own_of(context, client, task)
         else:
             pools.of(context, client, task).members.add(client.id)
@@ -138,7 +140,7 @@ def _pause_goals(context: Context, task: Startup) -> None:
 
 
 def _serve(context: Context, task: Startup) -> None:
-    context.actions.append(Done(task.order))
+    context.actions.append(Done(task.command_id))
     askers = [client for client in context.state.clients.values() if client.waiting]
     if askers and all(client.is_observer for client in askers):
         context.state.looked_at = context.now
@@ -183,8 +185,8 @@ def survey(context: Context, task: Survey) -> None:
             thread.ended_turns.append(thread.turn_id)
         let_go(context, "the backend was stopped", crashed=False)
         context.actions.append(BackendRetired())
-    if task.order:
-        context.actions.append(Done(task.order, {"reasons": reasons}))
+    if task.command_id:
+        context.actions.append(Done(task.command_id, {"reasons": reasons}))
 
 
 def let_go(context: Context, reason: str, *, crashed: bool) -> None:
@@ -209,7 +211,7 @@ def let_go(context: Context, reason: str, *, crashed: bool) -> None:
     approvals.settle_all(context)
     for connection in list(state.connections.values()):
         for thread_id, turns in connection.turns.items():
-            if clients := list(pools.audience(state, connection, thread_id)):
+            if clients := list(pools.recipients(state, connection, thread_id)):
                 state.cut_turns += [CutTurn(turn, clients) for turn in turns.values()]
     for thread in state.threads.values():
         thread.attached.clear()
@@ -224,7 +226,7 @@ def let_go(context: Context, reason: str, *, crashed: bool) -> None:
         loading.refuse_waiting(context, thread)
     state.monitor, state.id_base, state.remote_control = 0, state.next_id_base, False
     state.queue, state.window, state.retries = [], {}, []
-    state.memory.unrepeatable_login = state.has_old_account = state.lacks_variables = False
+    state.volatile.unrepeatable_login = state.has_old_account = state.lacks_variables = False
 
 
 def _running_commands(context: Context, thread: Thread) -> list[str]:
@@ -246,14 +248,14 @@ def _abandon_tasks(context: Context, reason: str) -> None:
             jobs.turn_started(context, task)
         elif isinstance(task, Discard):
             context.state.blanks.append(task.thread_id)
-        if task.order:
-            context.actions.append(Done(task.order, error=GONE))
+        if task.command_id:
+            context.actions.append(Done(task.command_id, error=GONE))
 
 
 def _withdraw(context: Context, client_id: int, reason: str) -> None:
     if client := context.state.clients.get(client_id):
         approvals.withdraw(context, client)
-        for method, params in holds.cut(client, reason):
+        for method, params in operations.cut(client, reason):
             context.notify(client, method, params)
 
 

@@ -15,18 +15,18 @@ from senpid.relay import (
     environments,
     extensions,
     greeting,
-    holds,
     inspection,
     jobs,
     loading,
     local,
-    memory,
     methods,
     monitor,
     noise,
+    operations,
     renewal,
     suspects,
     threads,
+    volatile,
 )
 from senpid.relay.actions import BackendNeeded
 from senpid.relay.backends import codex
@@ -37,8 +37,8 @@ from senpid.relay.state import Client, Connection, Phase, Request, Thread
 from senpid.relay.thread_states import ThreadState
 
 OPTIONS = "senpid"  # a member of `turn/start`'s params that is for the relay, and goes no further
-_READ_WHOLE = methods.LOADS | methods.CHANGES_RIGHTS | memory.METHODS | {"initialize", methods.LOADED_LIST}
-_READ_WHOLE |= holds.STARTED_BY.keys() | holds.ENDED_BY.keys()
+_READ_WHOLE = methods.LOADS | methods.CHANGES_RIGHTS | volatile.METHODS | {"initialize", methods.LOADED_LIST}
+_READ_WHOLE |= operations.STARTED_BY.keys() | operations.ENDED_BY.keys()
 _READ_WHOLE |= methods.RUNS_COMMAND | {"thread/list"}
 _INSPECTED = methods.LOADS | methods.USES_MODEL | methods.RUNS_COMMAND | {"thread/list"}
 _WAKES_NOTHING = methods.WRITES | {methods.UNSUBSCRIBE, methods.FORK}
@@ -286,10 +286,10 @@ def _forward(context: Context, client: Client, request: Request, thread: Thread 
         hello = greeting.take_over_muting(client, request.params)
         if hello is not request.params:
             request.params, request.frame = hello, envelope.amended(request.frame, params=hello)
-    elif method in holds.STARTED_BY:
-        holds.start(client, method, request.params)
-    elif method in holds.ENDED_BY:
-        holds.end(client, method, request.params)
+    elif method in operations.STARTED_BY:
+        operations.start(client, method, request.params)
+    elif method in operations.ENDED_BY:
+        operations.end(client, method, request.params)
     if thread and method in methods.STARTS_TURN:
         environments.warn(context, client, thread)
         environments.record_if_due(context, thread)
@@ -313,7 +313,7 @@ def _forward(context: Context, client: Client, request: Request, thread: Thread 
     elif method == "thread/queue/add":
         thread.queued, thread.additions = True, thread.additions + 1
     elif method in methods.REMOVES and thread.pretended:
-        for listener in noise.audience(context.state):
+        for listener in noise.recipients(context.state):
             noise.of(listener, thread.id).removal = True
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from senpid.protocol.overrides import WORKSPACE_MEMBERS, workspace_members
 from senpid.protocol.types import Json
 from senpid.relay.fields import rows, table, text
 
@@ -11,13 +12,7 @@ BUILT_IN_PROFILES = {":read-only": READ_ONLY, ":workspace": WORKSPACE_WRITE, ":d
 
 _RANK = {READ_ONLY: 0, WORKSPACE_WRITE: 1, EXTERNAL: 2, FULL_ACCESS: 3}
 _EXCLUSIONS = ("excludeSlashTmp", "excludeTmpdirEnvVar")
-# A policy's members, and their names in the config table `sandbox_workspace_write`.
-_CONFIG_KEYS = {
-    "writableRoots": "writable_roots",
-    "networkAccess": "network_access",
-    "excludeSlashTmp": "exclude_slash_tmp",
-    "excludeTmpdirEnvVar": "exclude_tmpdir_env_var",
-}
+_KNOWN_MEMBERS = {"type", *WORKSPACE_MEMBERS.values()}
 
 
 def _has_network(sandbox: Json) -> bool:
@@ -33,7 +28,7 @@ def is_wider(sandbox: Json, limit: Json, workspace: Sequence[object] = ()) -> bo
         return sandbox != limit
     if _RANK[kind] > _RANK[limit_kind] or (_has_network(sandbox) and not _has_network(limit)):
         return True
-    if any(sandbox.get(key) != value for key, value in limit.items() if key != "type" and key not in _CONFIG_KEYS):
+    if any(sandbox.get(key) != value for key, value in limit.items() if key not in _KNOWN_MEMBERS):
         return True
     if not kind == limit_kind == WORKSPACE_WRITE:
         return False
@@ -62,10 +57,11 @@ def narrower(first: Json, second: Json, workspace: Sequence[object] = ()) -> Jso
 
 def options_in(config: Json) -> Json:
     """What a config's `sandbox_workspace_write` states, in a policy's words."""
-    options = table(config, "sandbox_workspace_write")
-    return {name: options[key] for name, key in _CONFIG_KEYS.items() if options.get(key) is not None}
+    return workspace_members(table(config, "sandbox_workspace_write"))
 
 
 def as_config(sandbox: Json) -> Json:
     """The `sandbox_workspace_write` table that gives exactly this policy, whatever the config file says."""
-    return {key: sandbox.get(name) or ([] if name == "writableRoots" else False) for name, key in _CONFIG_KEYS.items()}
+    return {
+        key: sandbox.get(name) or ([] if name == "writableRoots" else False) for key, name in WORKSPACE_MEMBERS.items()
+    }

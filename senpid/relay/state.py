@@ -174,7 +174,7 @@ class Job(Struct):
     resume_at: float | None = None  # by the wall clock
 
 
-class Hold(Struct):
+class Operation(Struct):
     """Something that a client has started in the backend, and that a sleep would end."""
 
     method: str
@@ -208,7 +208,7 @@ class Client(Struct):
     waiting_bytes: int = 0
     subscriptions: set[str] = set()
     has_followed: bool = False  # some thread, through a pool
-    holds: list[Hold] = []
+    operations: list[Operation] = []
     asked: dict[str, Asked] = {}  # by public id
 
     def count_waiting(self, request: Request, step: int) -> None:
@@ -332,7 +332,7 @@ class Task(Struct, kw_only=True, tag=True):
     """A conversation with the backend. It goes on when all that it has asked for has been answered."""
 
     id: int = 0
-    order: int = 0  # the one that its end answers
+    command_id: int = 0  # the supervisor's command that its end answers
     step: int = 0
     waiting: int = 0
     results: dict[str, Json] = {}
@@ -469,7 +469,7 @@ class Greeting(Struct):
     notifications: list[tuple[str, str]] = []  # methods and their params
 
 
-class Memory(Struct):
+class Volatile(Struct):
     """What clients have set in the backend's process, and the next one must be told again."""
 
     settings: dict[str, tuple[str, Json]] = {}
@@ -511,7 +511,7 @@ class State(Struct):
     unload_seconds: float = UNLOAD_SECONDS
     remote_control: bool = False
     greeting: Greeting = field(default_factory=Greeting)
-    memory: Memory = field(default_factory=Memory)
+    volatile: Volatile = field(default_factory=Volatile)
 
     queue: list[tuple[int, str]] = []  # paced requests that have not left yet, by connection and id
     window: dict[str, float] = {}  # those that have, and when

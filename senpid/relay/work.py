@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from senpid.protocol.types import CANNOT_RESUME
-from senpid.relay import holds, methods, threads
+from senpid.relay import methods, operations, threads
 from senpid.relay.context import Context
 from senpid.relay.state import Delivery, Load, Phase, Thread
 
@@ -57,10 +57,13 @@ def everything(context: Context) -> list[Work]:
     work = [each for thread in state.threads.values() for each in of_thread(context, thread)]
     work += [each for _, each in requests_in_flight(context)]
     for client in state.clients.values():
-        work += [Work(holds.STARTED_BY[hold.method].label, "open", hold.thread_id, client.id) for hold in client.holds]
+        work += [
+            Work(operations.STARTED_BY[operation.method].label, "open", operation.thread_id, client.id)
+            for operation in client.operations
+        ]
     if state.remote_control:
         work.append(Work("", "remote control is on"))
-    if state.memory.unrepeatable_login:
+    if state.volatile.unrepeatable_login:
         work.append(Work("", "a login is in the backend's memory only"))
     return work
 

@@ -26,7 +26,7 @@ from senpid.server.methods.turns import TurnMethods
 from senpid.server.preferences import Preferences
 from senpid.server.registry import method_table
 from senpid.server.store.database import Database
-from senpid.server.store.upkeep import Upkeep
+from senpid.server.store.maintenance import Maintenance
 from senpid.server.tasks import Tasks
 from senpid.server.thread import ThreadServices
 from senpid.transport.link import Link
@@ -54,7 +54,7 @@ class App:
         cwd, rights, approvals = os.getcwd(), defaults.from_config(agent.permissions), Approvals()
         services = ThreadServices(agent, engines, database, preferences, self._clients, approvals, self._tasks)
         self._threads = threads = Threads(services, rights, unload_seconds)
-        self._upkeep = Upkeep(database, threads.holds)
+        self._maintenance = Maintenance(database, threads.holds)
         self._files = FileMethods(self._clients, self._tasks)
         self._commands = CommandMethods(threads, agent, cwd)
         account = AccountMethods(self._clients, agent, database)
@@ -117,4 +117,4 @@ class App:
         self._tasks.spawn(self._agent.close())
         self._tasks.spawn(self._engines.close())
         await self._tasks.finish(CLOSE_SECONDS)
-        self._upkeep.stop()
+        self._maintenance.stop()

@@ -98,10 +98,10 @@ class Call:
         self._on_answer(len(frame) + len(self.params))
 
 
-def notify(audience: Iterable[Connection], method: str, params: Json) -> None:
+def notify(recipients: Iterable[Connection], method: str, params: Json) -> None:
     """Encodes once, and not at all if nobody listens."""
     frame = None
-    for client in tuple(audience):  # a client that cannot keep up may be dropped by `send`
+    for client in tuple(recipients):  # a client that cannot keep up may be dropped by `send`
         if method not in client.muted:
             frame = frame or envelope.notification(method, params)
             client.send(frame)

@@ -82,7 +82,7 @@ class Threads:
         thread = self.loaded.get(record.id)
         if thread:
             return thread.to_wire() | {"canAcceptDirectInput": None}
-        return wire.thread(record, self._services.agent.models, self._database.signposts.path(record.id))
+        return wire.thread(record, self._services.agent.models, self._database.placeholders.path(record.id))
 
     def history(self, record: Record) -> History:
         """A reader that sees all that subscribers have been told so far."""
@@ -162,7 +162,7 @@ class Threads:
 
     def admit(self, thread: Thread) -> None:
         self.loaded[thread.id] = thread
-        thread.put_up_signpost()
+        thread.create_placeholder()
         thread.watch_idleness()
 
     def unload(self, thread: Thread) -> None:

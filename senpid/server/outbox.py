@@ -29,22 +29,22 @@ class Outbox:
         self._writes += writes
         self._schedule()
 
-    def tell(self, audience: Iterable[Connection], method: str, params: Json) -> None:
-        self._notices.append((audience, method, params))
+    def tell(self, recipients: Iterable[Connection], method: str, params: Json) -> None:
+        self._notices.append((recipients, method, params))
         self._last_delta = None
         self._schedule()
 
-    def tell_first(self, audience: Iterable[Connection], method: str, params: Json, before: str) -> None:
+    def tell_first(self, recipients: Iterable[Connection], method: str, params: Json, before: str) -> None:
         """Like `tell`, but ahead of the last notification, if that is a `before` not yet sent."""
-        self.tell(audience, method, params)
+        self.tell(recipients, method, params)
         if len(self._notices) > 1 and self._notices[-2][1] == before:
             self._notices[-2:] = self._notices[:-3:-1]
 
-    def tell_delta(self, audience: Iterable[Connection], method: str, params: Json, text: str) -> None:
+    def tell_delta(self, recipients: Iterable[Connection], method: str, params: Json, text: str) -> None:
         """Pass the same `params` object for each delta of one stream."""
         if params is not self._last_delta:
             self._pieces = []
-            self.tell(audience, method, params | {"delta": self._pieces})
+            self.tell(recipients, method, params | {"delta": self._pieces})
             self._last_delta = params
         self._pieces.append(text)
 
@@ -70,7 +70,7 @@ class Outbox:
         with suppress(StoreError):  # `on_failure` has been told
             self.commit()
         notices, self._notices, self._last_delta = self._notices, [], None
-        for audience, method, params in notices:
+        for recipients, method, params in notices:
             if "delta" in params:
                 params["delta"] = "".join(params["delta"])
-            notify(audience, method, params)
+            notify(recipients, method, params)

@@ -158,7 +158,7 @@ class Thread(ThreadState):
 
     def _turn_ended(self, turn: Turn) -> None:
         self.turn = None
-        self.put_up_signpost()
+        self.create_placeholder()
         if turn.store_error:
             self.drop_engine()
         elif turn.row.status != "interrupted":
@@ -170,10 +170,10 @@ class Thread(ThreadState):
             self.outbox.store(threads.save_state(self.record.key, "queue", self.queue))
         self.watch_idleness()
 
-    def put_up_signpost(self) -> None:
+    def create_placeholder(self) -> None:
         """Call whenever its history has changed, which some clients tell by the file's time."""
         if self.record.key and self.turn_count:
-            self._services.database.signposts.put_up(self.id)
+            self._services.database.placeholders.create(self.id)
 
     def go_on(self) -> None:
         """If the thread is free, start its next queued message, or else work on its goal."""
@@ -243,6 +243,6 @@ class Thread(ThreadState):
         self.watch_idleness()
         self.session.commands.stop_all()
         self.outbox.flush()
-        self._services.database.signposts.take_down(self.id)
+        self._services.database.placeholders.remove(self.id)
         self.drop_engine()
         self._services.tasks.spawn(self.session.close())

@@ -43,7 +43,7 @@ class ThreadState:
         # By item id, the commands that go on in the background, and how to store their output so far.
         self.background_items: dict[str, Callable[[], None]] = {}
         self._clients, self._database, self._reported = clients, database, reported
-        self._path = database.signposts.path(self.id)
+        self._path = database.placeholders.path(self.id)
 
     def to_wire(self) -> Json:
         live = {

@@ -205,14 +205,14 @@ class Backend(Conditions):
         if self.state is not State.RUNNING:
             return [f"the backend is {self.state}"]
 
-        done = await self.driver.order(events.Retire)
+        done = await self.driver.command(events.Retire)
         return ["the backend is restarting"] if done.error else list(done.result["reasons"])
 
     async def survey(self) -> None:
         """Bring the picture of the backend's work up to date, if it answers."""
         if self.state is State.RUNNING:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.driver.order(events.Survey), _SURVEY_SECONDS)
+                await asyncio.wait_for(self.driver.command(events.Survey), _SURVEY_SECONDS)
 
     async def check_now(self) -> None:
         """Probe at once, so that the state is fresh."""
@@ -292,7 +292,7 @@ class Backend(Conditions):
                 while not is_served(UnixAddress(self.instance.backend_socket)):
                     await asyncio.sleep(min(0.001 + (self.now() - began) / 100, 0.05))
                 step = "answer"
-                attached = await self.driver.order(
+                attached = await self.driver.command(
                     partial(events.Attach, kind=self.settings.kind.name, variables=variables)
                 )
         except TimeoutError:

@@ -142,12 +142,12 @@ class Commands:
         await backend.survey()
         error, turn = "no running turn", None
         if command.thread in backend.relay.waiting_jobs:
-            done = await backend.driver.order(partial(events.Interrupt, thread_id=command.thread))
+            done = await backend.driver.command(partial(events.Interrupt, thread_id=command.thread))
             error, turn = done.error, done.result.get("turn")
         elif before := running():
             try:
                 async with asyncio.timeout(_ENDING_SECONDS):
-                    done = await backend.driver.order(partial(events.Interrupt, thread_id=command.thread))
+                    done = await backend.driver.command(partial(events.Interrupt, thread_id=command.thread))
                     error, turn = done.error, done.result.get("turn")
                     await backend.until(
                         lambda: error or (now := running()) is None or now.turns_ended > before.turns_ended

@@ -83,7 +83,7 @@ async def finish_turns(backend: Backend, deadline: Callable[[], float], progress
     last_waited = backend.now()
 
     async def interrupt(turn: tuple[str, int]) -> None:
-        if (await backend.driver.order(partial(events.Interrupt, thread_id=turn[0]))).error:
+        if (await backend.driver.command(partial(events.Interrupt, thread_id=turn[0]))).error:
             del asking[turn]  # Codex refuses while a turn is still starting, so the next pass asks again
 
     def is_awaited(thread: BusyThread) -> bool:

@@ -39,9 +39,9 @@ class Driver:
         self._instance, self._on_news = instance, on_news
         self._loop = asyncio.get_running_loop()
         self._links: dict[int, Link] = {}
-        self.last_number = 0  # of a link or an order
+        self.last_number = 0  # of a link or a command
         self._events: deque[events.Event] = deque()
-        self._orders: dict[int, asyncio.Future[Done]] = {}
+        self._commands: dict[int, asyncio.Future[Done]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at: float | None = None
         self._records = RightsFolder(instance.rights_folder)
@@ -94,11 +94,11 @@ class Driver:
             if self.relay.next_tick != self._timer_at:
                 self._set_timer()
 
-    async def order(self, make: Callable[[int], events.Order]) -> Done:
-        """Cancelling this does not call the order off."""
+    async def command(self, make: Callable[[int], events.Command]) -> Done:
+        """Cancelling this does not cancel the command."""
         number = self._new_number()
         outcome: asyncio.Future[Done] = self._loop.create_future()
-        self._orders[number] = outcome
+        self._commands[number] = outcome
         self.tell(make(number))
         return await asyncio.shield(outcome)
 
@@ -150,7 +150,7 @@ class Driver:
             case actions.DeleteRights(thread_id):
                 self._on_disk(partial(self._records.delete, thread_id))
             case actions.Done(number):
-                if outcome := self._orders.pop(number, None):  # else it was given before a reexec
+                if outcome := self._commands.pop(number, None):  # else it was given before a reexec
                     outcome.set_result(action)
             case actions.Log(problem):
                 log.warning("%s", problem)

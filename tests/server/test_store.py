@@ -9,7 +9,7 @@ import pytest
 
 from senpid.errors import ConfigError
 from senpid.server.store.database import Database
-from senpid.server.store.upkeep import MAX_UNUSED_THREADS
+from senpid.server.store.maintenance import MAX_UNUSED_THREADS
 from tests.support.peer import Peer, text_input
 from tests.support.waiting import until
 

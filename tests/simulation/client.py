@@ -107,8 +107,8 @@ class SimulatedClient:
         }
         witnessed = {
             f"turn-{tag}"
-            for tag, (thread, audience, backend) in self.world.began.items()
-            if self in audience and thread not in left and tag in self.world.limits
+            for tag, (thread, recipients, backend) in self.world.began.items()
+            if self in recipients and thread not in left and tag in self.world.limits
             if not getattr(backend, "crashed", False)
         }
         assert {*starts, *asked_for, *witnessed} <= set(endings), "every turn ends, for every subscriber"

@@ -69,8 +69,8 @@ class ModelCodex:
         if thread.subscribers.pop(end, False) is None:
             thread.released_at = self.world.time
 
-    def tell(self, audience, method, **params):
-        for end in audience:
+    def tell(self, recipients, method, **params):
+        for end in recipients:
             hello = self.connections[end]
             if hello and method not in hello["capabilities"].get("optOutNotificationMethods", ()):
                 end.send({"method": method, "params": params})
@@ -316,8 +316,8 @@ class ModelCodex:
             thread.question, thread.about = next(self.question_ids), next(self.world.numbers)
             self.send_question(thread, thread.subscribers)
 
-    def send_question(self, thread, audience):
-        for end in audience:
+    def send_question(self, thread, recipients):
+        for end in recipients:
             params = {"threadId": thread.id, "turnId": thread.turn["id"], "about": thread.about}
             end.send({"id": thread.question, "method": APPROVAL, "params": params})
 

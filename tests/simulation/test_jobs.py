@@ -68,7 +68,7 @@ def test_no_turn_is_started_again_if(reason):
         SimulatedClient(world).start_turn(thread)
     elif reason == "interrupt":
         world.backend.turn_interrupt = lambda *_, **__: {}  # it is slow to obey
-        world.order(events.Interrupt, thread)
+        world.command(events.Interrupt, thread)
     elif reason == "stop":
         world.tell(events.TurnsRefused("stopping"))
     elif reason == "goal":
@@ -101,7 +101,7 @@ def test_the_wait_for_a_usage_limit_ends_if(how):
     world, thread = detached_job()
     hit_the_limit(world, 7 * 3600 if how == "too long" else 600)
     if how == "interrupt":
-        world.order(events.Interrupt, thread)
+        world.command(events.Interrupt, thread)
     elif how == "stop":
         world.tell(events.BackendFailed("senpid is stopping"))
     elif how == "newer turn":

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from senpid.relay import events, holds, memory, methods, thread_states
+from senpid.relay import events, methods, operations, thread_states, volatile
 from senpid.relay.thread_states import Change, ThreadState
 from tests.simulation.client import SimulatedClient
 from tests.simulation.world import World
@@ -334,11 +334,11 @@ JSON = st.recursive(
     ),
     max_leaves=10,
 )
-FOLLOWED = {*methods.CHANGES_THREADS, *methods.POLLS, *methods.WRITES, *methods.LISTS_THREADS, *memory.METHODS}
+FOLLOWED = {*methods.CHANGES_THREADS, *methods.POLLS, *methods.WRITES, *methods.LISTS_THREADS, *volatile.METHODS}
 
 
 @settings(max_examples=600)
-@given(st.sampled_from(sorted({*FOLLOWED, *holds.STARTED_BY})), JSON, st.booleans(), st.booleans(), JSON)
+@given(st.sampled_from(sorted({*FOLLOWED, *operations.STARTED_BY})), JSON, st.booleans(), st.booleans(), JSON)
 def test_any_params_and_any_result_get_exactly_one_reply(method, params, named, asleep, result):
     world, client = with_client()
     thread = client.start_thread("workspace-write")

@@ -92,7 +92,7 @@ class World:
                     self._carry_out(action)
                 self._events.popleft()
 
-    def order(self, kind, *members):
+    def command(self, kind, *members):
         self.tell(kind(next(self.numbers), *members))
 
     def _carry_out(self, action):
@@ -150,15 +150,15 @@ class World:
     def turn_began(self, thread, tag):
         if tag in self.limits:
             self.check_rights(thread, tag)
-        audience = [client for client in self.clients if thread.id in client.threads]
-        self.began[tag] = (thread.id, audience, self.backend)
+        recipients = [client for client in self.clients if thread.id in client.threads]
+        self.began[tag] = (thread.id, recipients, self.backend)
 
     # What a test can make happen
 
     def start_if_wanted(self):
         if self.wanted and self.backend is None and self.relay.phase is Phase.DOWN:
             self.wanted, self.backend = False, ModelCodex(self)
-            self.order(events.Attach, "codex")
+            self.command(events.Attach, "codex")
 
     def kill_backend(self, frames_lost=0, *, crashed=True):
         """Its last `frames_lost` frames on each connection were never written."""
@@ -174,7 +174,7 @@ class World:
                 backend.drop(end)
 
     def sleep_if_quiet(self):
-        self.order(events.Retire)
+        self.command(events.Retire)
 
     def take_snapshot(self):
         before, self.relay = self.relay, Relay(msgspec.json.decode(msgspec.json.encode(self.relay.state), type=State))

@@ -3,7 +3,7 @@
     board.py       what is known, kept up to date by a thread for each instance
     rows.py        a thread as a row, and the words in it
     memory.py      how much memory an instance uses, and for which thread
-    orders.py      what the keys do to an instance
+    actions.py     what the keys do to an instance
     app.py         the Textual app, and its first screen
     keys.py        the keys that act on one thread
     panels.py      the parts of the first screen, with table.py

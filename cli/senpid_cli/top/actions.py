@@ -16,7 +16,7 @@ def respond(instance: Instance, approval: Json, result: Json, done: str) -> str:
 
 
 def interrupt(instance: Instance, thread_id: str) -> str:
-    instances.order(instance, "interrupt", no_progress, thread=thread_id)
+    instances.send_command(instance, "interrupt", no_progress, thread=thread_id)
     return "Interrupted"
 
 

@@ -116,7 +116,7 @@ class Threads(ThreadScreen):
     def action_older(self, search: str | None = None) -> None:
         feeds = [feed for feed in self.board.running() if search or feed.has_older]
         for feed in feeds:
-            self.order(partial(feed.list_older, search))
+            self.act(partial(feed.list_older, search))
         if not feeds:
             self.notify("There are no older threads", timeout=2)
 

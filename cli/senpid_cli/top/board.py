@@ -26,7 +26,7 @@ from senpid_cli.top.rows import Row
 
 CONNECTING = "connecting"
 _OLDER = 100  # threads that one listing adds
-_ORDER_SECONDS = 5.0
+_ACTION_SECONDS = 5.0
 _SAMPLE_SECONDS = 3.0
 _FIRST_SAMPLE_SECONDS = 0.5  # not while the first screen is being drawn
 
@@ -166,7 +166,7 @@ class Board:
         self.fault: Exception | None = None
         self.on_change: Callable[[], object] = lambda: None
         self._background = Background(self._fail)
-        self._orders: list[threading.Thread] = []
+        self._actions: list[threading.Thread] = []
 
     def __enter__(self) -> Self:
         self._find_instances()
@@ -175,11 +175,11 @@ class Board:
 
     def __exit__(self, *exc_info: object) -> None:
         self._background.close()
-        for order in self._orders:  # as when `y` and `q` are typed in one go
-            order.join(_ORDER_SECONDS)
+        for action in self._actions:  # as when `y` and `q` are typed in one go
+            action.join(_ACTION_SECONDS)
 
-    def carry_out(self, order: Callable[[], object]) -> None:
-        self._orders = [*filter(threading.Thread.is_alive, self._orders), self._background.start(lambda _: order())]
+    def carry_out(self, action: Callable[[], object]) -> None:
+        self._actions = [*filter(threading.Thread.is_alive, self._actions), self._background.start(lambda _: action())]
 
     def still_waits(self, instance: str, approval: Json) -> bool:
         return approval["id"] in self.feeds[instance].approvals

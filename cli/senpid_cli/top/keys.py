@@ -58,7 +58,7 @@ class ThreadScreen(Screen[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action in self._keys or action not in ("open", "approve", "answer", "deny", "interrupt", "message")
 
-    def order(self, work: Callable[[], str | None]) -> None:
+    def act(self, work: Callable[[], str | None]) -> None:
         def run() -> None:
             try:
                 if done := work():
@@ -75,7 +75,7 @@ class ThreadScreen(Screen[None]):
     async def _put(self, dialog: type[dialogs.RequestDialog]) -> None:
         def reply(chosen: dialogs.Reply | None) -> None:
             if chosen:
-                self.order(partial(actions.respond, self._instance_of(row), approval, *chosen))
+                self.act(partial(actions.respond, self._instance_of(row), approval, *chosen))
                 self.answered()
 
         assert self.row and self.row.approval
@@ -94,7 +94,7 @@ class ThreadScreen(Screen[None]):
     async def action_interrupt(self) -> None:
         def interrupt(is_sure: bool | None) -> None:
             if is_sure:
-                self.order(partial(actions.interrupt, self._instance_of(row), row.id))
+                self.act(partial(actions.interrupt, self._instance_of(row), row.id))
 
         assert self.row
         await self.app.push_screen(dialogs.Interrupt(row := self.row), interrupt)
@@ -108,7 +108,7 @@ class ThreadScreen(Screen[None]):
 
         def send(text: str | None) -> None:
             if text:
-                self.order(partial(deliver, text))
+                self.act(partial(deliver, text))
 
         assert self.row
         row = self.row

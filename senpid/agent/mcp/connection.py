@@ -108,7 +108,7 @@ class Connection:
                 env=dict(self._place.environment),
             )
             transport = stdio_client(parameters, self._errors or sys.stderr)
-            middleware.append(leniency.Impatience())
+            middleware.append(leniency.DiscoverTimeout())
         return Client(
             transport,
             mode=mode,

@@ -29,7 +29,7 @@ async def lenient(message: Any, send: Callable[[Any], Awaitable[Json]]) -> Json:
     return result
 
 
-class Impatience:
+class DiscoverTimeout:
     """For a server on stdio. An error in place of its first answer makes the SDK go on to the older handshake."""
 
     def __init__(self) -> None:

@@ -12,8 +12,6 @@ from senpid.manage.doctor.findings import FAIL, OK, Verdict
 from senpid.manage.service_control import find_program_with
 from senpid.supervisor.process import describe_exit
 
-_TIMEOUT_SECONDS = 10
-
 
 def program(context: Context) -> Iterator[Verdict]:
     settings, kind = context.settings, context.settings.kind
@@ -24,16 +22,7 @@ def program(context: Context) -> Iterator[Verdict]:
     renew = "service install" if context.manager else "restart"
     fix = f"reinstall it; if it works in this shell, {context.instance.command(renew)} takes this shell's PATH"
     try:
-        trial = subprocess.run(
-            [found, *kind.check_arguments],
-            env=context.backend_environment,
-            cwd="/",
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=3 * _TIMEOUT_SECONDS,
-        )
+        trial = context.try_backend(found, kind.check_arguments)
     except subprocess.TimeoutExpired:
         yield FAIL, f"{found} did not finish `{' '.join(kind.check_arguments)}`", fix
         return

@@ -8,8 +8,6 @@ from senpid.manage.doctor.context import Context
 from senpid.manage.doctor.findings import FAIL, OK, Verdict
 from senpid.manage.service_control import find_program_with
 
-_TIMEOUT_SECONDS = 30
-
 
 def config(context: Context) -> Iterator[Verdict]:
     settings, arguments = context.settings, context.settings.kind.config_check_arguments
@@ -18,16 +16,7 @@ def config(context: Context) -> Iterator[Verdict]:
     program = find_program_with(context.instance, settings, context.daemon_environment)
     path = codex_home(context.backend_environment) / "config.toml"
     try:
-        trial = subprocess.run(
-            [program, *arguments],
-            env=context.backend_environment,
-            cwd="/",
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TIMEOUT_SECONDS,
-        )
+        trial = context.try_backend(program, arguments)
     except subprocess.TimeoutExpired:
         yield FAIL, f"{program} did not finish `{' '.join(arguments)}`", "run that yourself to see why"
         return

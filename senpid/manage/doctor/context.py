@@ -1,6 +1,8 @@
 """The facts that several checks need."""
 
 import os
+import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 
 import psutil
@@ -12,6 +14,8 @@ from senpid.manage import instances
 from senpid.manage.status import service_of, status
 from senpid.processes.tree import environment_of
 from senpid.service.installed import read_installation
+
+_TRIAL_SECONDS = 30
 
 
 class Context:
@@ -25,6 +29,19 @@ class Context:
         self.installation = read_installation(instance)
         self.daemon_environment = self._daemon_environment()
         self.backend_environment = backend_environment(instance, self.settings, self.daemon_environment)
+
+    def try_backend(self, program: str, arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
+        """Run the backend's program as the daemon would. Raises TimeoutExpired."""
+        return subprocess.run(
+            [program, *arguments],
+            env=self.backend_environment,
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_TRIAL_SECONDS,
+        )
 
     def _daemon_environment(self) -> dict[str, str]:
         """What the supervisor has, or would have if it were started from here."""

@@ -20,7 +20,7 @@ from senpid.server.methods.history import turns_window
 from senpid.server.preferences import Preferences
 from senpid.server.replies import ThreadReply
 from senpid.server.settings import PROVIDER, Settings, leaving_model
-from senpid.server.store import history, threads, upkeep
+from senpid.server.store import history, maintenance, threads
 from senpid.server.store.database import Database, StoreError
 from senpid.server.store.paging import cursor_at
 from senpid.server.store.threads import Facts, Record
@@ -63,7 +63,7 @@ class ThreadMethods:
 
     def _names_a_file(self, request: params.ThreadResume | params.ThreadFork) -> bool:
         """A client may send back the path that it was given."""
-        return request.path not in (None, "", self._database.signposts.path(request.thread_id))
+        return request.path not in (None, "", self._database.placeholders.path(request.thread_id))
 
     def _facts(self, request: params.ThreadStart) -> Facts:
         return Facts(self._originator() or "senpid", __version__, thread_source=request.thread_source)
@@ -199,7 +199,7 @@ class ThreadMethods:
             if request.ephemeral:
                 thread.context = await self._database.read(read_context, source.key, last)
             else:
-                await upkeep.copy_history(self._database, source.key, thread.record.key, last)
+                await maintenance.copy_history(self._database, source.key, thread.record.key, last)
             if not request.exclude_turns:
                 await self._database.read(reply.add_turns, history.History(source.key, last + 1), 0, last)
             self._threads.stored(source.id)  # if it was deleted meanwhile, the copy has holes
@@ -238,7 +238,7 @@ class ThreadMethods:
             thread.change(thread.settings, replace(record, facts=facts, updated=now_us()), *writes)
             thread.turn_count, thread.usage = last, usage
             thread.drop_engine()
-            thread.put_up_signpost()
+            thread.create_placeholder()
             thread.set_status(wire.IDLE)
             call.announce("thread/reverted", {"threadId": thread.id})
             return {"thread": thread.to_wire()} | self._backwards_cursors(thread)
@@ -284,8 +284,8 @@ class ThreadMethods:
         await self._unload(request.thread_id)
         with self._threads.claimed(request.thread_id) as record:
             self._database.write([threads.mark_deleted(record.key)])
-        self._database.signposts.take_down(record.id)  # a crash may have left it
-        await upkeep.erase(self._database, record.key)
+        self._database.placeholders.remove(record.id)  # a crash may have left it
+        await maintenance.erase(self._database, record.key)
         call.announce("thread/deleted", {"threadId": record.id})
         return {}
 

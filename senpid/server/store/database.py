@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from senpid.errors import ConfigError, SenpidError, describe
 from senpid.server.ids import new_id
 from senpid.server.store import schema
-from senpid.server.store.signposts import Signposts
+from senpid.server.store.placeholders import Placeholders
 
 T = TypeVar("T")
 Write = tuple[str, Sequence[object]]
@@ -42,7 +42,7 @@ class Database:
                 "install senpid with a Python from uv or conda-forge, which bring their own",
             )
         self.path = path
-        self.signposts = Signposts(path)
+        self.placeholders = Placeholders(path)
         self.on_write: Callable[[], None] = lambda: None
         self._damage: StoreError | None = None
         self._readers: list[sqlite3.Connection] = []

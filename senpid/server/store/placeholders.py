@@ -12,7 +12,7 @@ from pathlib import Path
 from senpid.instance.files import open_private
 
 
-class Signposts:
+class Placeholders:
     def __init__(self, store: Path) -> None:
         self._folder = str(store.with_name("loaded"))
         self._note = f"senpid keeps this thread in {store}\n"
@@ -20,7 +20,7 @@ class Signposts:
     def path(self, thread_id: str) -> str:
         return f"{self._folder}/{thread_id}.txt"
 
-    def put_up(self, thread_id: str) -> None:
+    def create(self, thread_id: str) -> None:
         """Or renew its time, if it is there."""
         with suppress(OSError):
             with suppress(FileNotFoundError):
@@ -30,6 +30,6 @@ class Signposts:
             with open(self.path(thread_id), "wb", opener=open_private) as file:
                 file.write(os.fsencode(self._note))
 
-    def take_down(self, thread_id: str) -> None:
+    def remove(self, thread_id: str) -> None:
         with suppress(OSError):
             os.unlink(self.path(thread_id))

@@ -1,11 +1,11 @@
-"""Whoever watches a turn, and the reading of a turn's notifications on their behalf. Nothing here does I/O."""
+"""Turning a turn's notifications into calls of a listener. Nothing here does I/O."""
 
 from senpid.jobs.connection import TEXT_DELTA
 from senpid.jobs.transcript import Block, error_text, with_details
 from senpid.protocol.types import Json
 
 
-class Audience:
+class TurnListener:
     """Override what matters. The text that these get is as it came, and not yet safe to print."""
 
     def thread(self, thread_id: str) -> None:
@@ -37,14 +37,14 @@ class Audience:
         """Nothing more has arrived for now."""
 
 
-def tell_warning(audience: Audience, method: str, params: Json) -> None:
+def tell_warning(listener: TurnListener, method: str, params: Json) -> None:
     """Pass on a notification that belongs to no turn, if it is a warning."""
     if method in ("warning", "guardianWarning"):
-        audience.warning(params["message"])
+        listener.warning(params["message"])
     elif method in ("configWarning", "deprecationNotice"):
-        audience.warning(with_details(params["summary"], params.get("details")))
+        listener.warning(with_details(params["summary"], params.get("details")))
     elif method == "mcpServer/startupStatus/updated" and params["status"] == "failed":
-        audience.aside(Block("warning", params.get("error") or f"the MCP server {params['name']} failed to start"))
+        listener.aside(Block("warning", params.get("error") or f"the MCP server {params['name']} failed to start"))
 
 
 def turn_id_of(params: Json) -> str | None:
@@ -52,14 +52,14 @@ def turn_id_of(params: Json) -> str | None:
 
 
 class TurnReport:
-    """Takes the notifications of one turn, tells the audience, and keeps what the turn came to."""
+    """Takes the notifications of one turn, tells the listener, and keeps what the turn came to."""
 
-    def __init__(self, audience: Audience, thread_id: str, turn_id: str) -> None:
+    def __init__(self, listener: TurnListener, thread_id: str, turn_id: str) -> None:
         self.thread_id, self.turn_id = thread_id, turn_id
         self.answers: list[str] = []
         self.has_input = False  # whether the backend has recorded the user's message
         self.ending: Json | None = None
-        self._audience = audience
+        self._listener = listener
         self._streamed: set[str] = set()  # the items whose text has come in pieces
         self._usage: Json = {}
 
@@ -74,34 +74,34 @@ class TurnReport:
         return {"status": self.ending["status"]} | ids | {"text": text, "message": message}
 
     def hear(self, method: str, params: Json) -> None:
-        audience = self._audience
+        listener = self._listener
         if method == TEXT_DELTA:
             self._streamed.add(params["itemId"])
-            audience.text(params["delta"])
+            listener.text(params["delta"])
         elif method == "turn/started":
-            audience.started()
+            listener.started()
         elif method == "item/started":
-            audience.item(params["item"], done=False)
+            listener.item(params["item"], done=False)
         elif method == "item/completed":
             self._item_completed(params["item"])
         elif method == "turn/plan/updated":
-            audience.plan(params["plan"])
+            listener.plan(params["plan"])
         elif method == "thread/tokenUsage/updated":
             self._usage = params["tokenUsage"]["total"]
         elif method == "model/rerouted":
             reason = params["reason"][:1].upper() + params["reason"][1:]
-            audience.warning(f"model rerouted: {params['fromModel']} -> {params['toModel']} ({reason})")
+            listener.warning(f"model rerouted: {params['fromModel']} -> {params['toModel']} ({reason})")
         elif method == "error":
-            audience.error(error_text(params["error"]), will_retry=bool(params.get("willRetry")))
+            listener.error(error_text(params["error"]), will_retry=bool(params.get("willRetry")))
         elif method == "turn/completed":
             self.ending = params["turn"]
-            audience.ended(params["turn"], self._usage)
+            listener.ended(params["turn"], self._usage)
 
     def _item_completed(self, item: Json) -> None:
         self.has_input |= item["type"] == "userMessage"
         if item["type"] == "agentMessage":
             self.answers.append(item["text"])
             if item["id"] not in self._streamed:
-                self._audience.text(item["text"])
+                self._listener.text(item["text"])
             self._streamed.discard(item["id"])
-        self._audience.item(item, done=True)
+        self._listener.item(item, done=True)

@@ -36,7 +36,7 @@ async def _step(database: Database, statement: str, *values: object) -> None:
     await (database.checkpoint() if time.monotonic() - began > HEAVY_STEP_SECONDS else asyncio.sleep(0))
 
 
-class Upkeep:
+class Maintenance:
     """A second after a write: index new messages, drop abandoned threads, sync to the disk.
 
     Nothing is scheduled while nothing is written.
