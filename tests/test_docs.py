@@ -1,5 +1,6 @@
 """The examples in the README and the docs run, and what the docs list matches the code."""
 
+import contextlib
 import json
 import os
 import re
@@ -13,28 +14,41 @@ from senpid.instance.environment import BASELINE
 from senpid.instance.settings import load_settings
 from senpid.supervisor.lifecycle import State
 from senpid_cli.main import COMMANDS
+from tests.acp.real_agents import obstacle, real_agent
 from tests.support.pages import ROOT, examples, run_shell
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def page(name):
     return (ROOT / "docs" / name).read_text()
 
 
-@pytest.fixture
-def shell(senpid, model):
-    senpid.use("builtin", model)
+def shell_of(senpid):
     env = senpid.env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{senpid.env['PATH']}"}
     return lambda script: run_shell(script, env=env, cwd=senpid.project)
 
 
-def test_the_readme_leads_to_a_first_answer(senpid, model, shell):
-    _, config, asking, _ = examples("../README.md")["Get a first answer"]
-    senpid.configure("")
-    senpid.start()
-    senpid.configure(config.replace("11434", str(model.port)))
-    assert shell(asking).endswith("\nhello\n") and model.requests[0]["model"] == "qwen3-coder"
+@pytest.fixture
+def shell(senpid, model):
+    return shell_of(senpid.use("builtin", model))
+
+
+@pytest.mark.parametrize("agent", ["Codex", "Claude", "A local model"])
+def test_the_readme_leads_to_a_first_answer(senpid, model, agent):
+    _, asking = examples("../README.md")["Get a first answer"]
+    choosing = re.search(rf"^\| {agent}[^|]*\| `(.+?)`", page("../README.md"), re.M)[1]
+    with contextlib.ExitStack() as stack:
+        if agent == "Codex":
+            senpid.use("codex", model).configure("")
+        elif agent == "Claude":
+            if reason := obstacle("claude"):
+                pytest.skip(reason)
+            stack.enter_context(real_agent("claude", senpid))
+        else:
+            choosing += f" --url {model.base_url}"  # by itself, it would find the machine's own servers
+        senpid.start()  # as `make run` does
+        assert shell_of(senpid)(f"{choosing} >&2\n{asking}") == "hello\n"
 
 
 @pytest.mark.parametrize(

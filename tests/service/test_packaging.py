@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.service import guide
 from tests.support.installs import copy_checkout, make_virtualenv, pip_install, run
 from tests.support.pages import ROOT, examples
+from tests.support.terminal import needs_terminal
 
 
 @pytest.fixture
@@ -17,36 +19,43 @@ def checkout(scratch):
     return copy_checkout(scratch / "checkout")
 
 
-def install_and_use(user, requirement):
-    packages = make_virtualenv(folder := user.folder / "venv")
-    pip_install(folder, requirement)
-    shutil.rmtree(user.folder / "checkout")
-    where = run(
-        folder / "bin/python", "-c", "import senpid, senpid_cli; print(*senpid.__path__, *senpid_cli.__path__)", cwd="/"
-    )
-    assert [Path(path).parent for path in where.split()] == [packages, packages]
-    user.program = [folder / "bin/senpid"]
-    assert user.start()["backend"]["binary"].startswith(str(folder))
-    assert user.json("ask", "say installed")["text"] == "installed"
-    assert user.json("stop")["status"] == "stopped"
-    assert "app-server" in run(folder / "bin/senpid-codex", "--help")
+@pytest.fixture
+def install_and_follow_the_guide(user, checkout, model, monkeypatch):
+    def follow(requirement, backend):
+        packages = make_virtualenv(folder := user.folder / "venv")
+        pip_install(folder, requirement)
+        shutil.rmtree(checkout)
+        locate = "import senpid, senpid_cli; print(*senpid.__path__, *senpid_cli.__path__)"
+        where = run(folder / "bin/python", "-c", locate, cwd="/")
+        assert [Path(path).parent for path in where.split()] == [packages, packages]
+        assert "app-server" in run(folder / "bin/senpid-codex", "--help")
+        user.program = [folder / "bin/senpid"]
+        guide.teach_the_model(monkeypatch)
+        guide.equip(user, folder, model)
+        assert user.start("--backend", backend)["backend"]["binary"].startswith(str(user.folder))
+        user.kind = backend
+        guide.follow(user)
+
+    return follow
 
 
-def test_the_wheel_built_from_the_sdist_works_outside_the_checkout(user, checkout, scratch):
+@needs_terminal
+def test_the_wheel_built_from_the_sdist_runs_the_guide(install_and_follow_the_guide, checkout, scratch):
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", scratch / "dist", checkout, cwd=scratch)
     [wheel], [sdist] = (list(scratch.glob(f"dist/*{suffix}")) for suffix in (".whl", ".tar.gz"))
     with zipfile.ZipFile(wheel) as archive:
         assert {"senpid/py.typed", "senpid_cli/py.typed"} <= set(archive.namelist())
     with tarfile.open(sdist) as archive:
         assert {"senpid.service", "local.senpid.plist"} <= {Path(name).name for name in archive.getnames()}
-    install_and_use(user, wheel)
+    install_and_follow_the_guide(wheel, "builtin")
 
 
-def test_it_installs_from_a_git_url(user, checkout):
+@needs_terminal
+def test_an_install_from_a_git_url_runs_the_guide(install_and_follow_the_guide, checkout):
     author = ("-c", "user.name=test", "-c", "user.email=test@localhost")
     for words in (("init",), ("add", "."), (*author, "commit", "-m", "test")):
         run("git", *words, cwd=checkout)
-    install_and_use(user, f"git+file://{checkout}")
+    install_and_follow_the_guide(f"git+file://{checkout}", "codex")
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="its bash is too old")
