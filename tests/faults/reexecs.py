@@ -70,7 +70,7 @@ class Run:
             await self.command(instances.reload, timeout=None, now=False)
             self.counts["reloads"] += 1
             with contextlib.suppress(Refused):  # the next turn may have been under way already
-                await self.command(instances.order, "sleep")
+                await self.command(instances.send_command, "sleep")
                 self.counts["sleeps"] += 1
             await self.pause(0.2)
         self.gate.set()
@@ -84,7 +84,7 @@ class Run:
     async def resources(self, supervisor):
         """In the same state each time: just replaced, with the backend asleep."""
         await until(lambda: not self.senpid.status()["awake_because"])
-        await self.command(instances.order, "sleep")
+        await self.command(instances.send_command, "sleep")
         await self.command(instances.reexec)
         await until(lambda: not supervisor.children())
         return min([(supervisor.num_fds(), supervisor.memory_info().rss) async for _ in _moments()])
