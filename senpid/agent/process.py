@@ -107,6 +107,7 @@ class Process:
                 return writer
 
             stdout = connect(output, launch.terminal)
+            has_own_session = launch.terminal or not _commands_share_our_session()
             child = await asyncio.create_subprocess_exec(
                 *launch.argv,
                 cwd=launch.cwd,
@@ -115,7 +116,8 @@ class Process:
                 stdout=stdout,
                 stderr=connect(errors) if errors else stdout,
                 pass_fds=launch.descriptors,
-                start_new_session=True,
+                start_new_session=has_own_session,
+                process_group=None if has_own_session else 0,
             )
         self.pid = child.pid
         self._watching = asyncio.create_task(self._watch(child))
@@ -167,6 +169,20 @@ class Process:
     def _close_readers(self) -> None:
         while self._readers:
             self._readers.pop().close()
+
+
+def _commands_share_our_session() -> bool:
+    """On macOS, once we have been killed, only the session tells the supervisor that an orphan is ours.
+
+    A session with a terminal is never shared, or a command could type on that terminal.
+    """
+    if sys.platform == "linux" or os.getsid(0) != os.getpid():
+        return False
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+    except OSError:
+        return True
+    return False
 
 
 def on_terminal(argv: list[str]) -> list[str]:

@@ -7,7 +7,7 @@ supervisor and its record have gone. Codex strips that mark from its MCP servers
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -37,8 +37,10 @@ def environment_of(process: "Process") -> dict[str, str]:
     return {}
 
 
-def sweep(prefix: str, variable: str = MARK_VARIABLE, *, session: int | None = None) -> int:
-    """Kill every process whose mark starts with `prefix` or that is in `session`, and their descendants.
+def sweep(
+    prefix: str, variable: str = MARK_VARIABLE, *, session: int | None = None, known: Container["Process"] = ()
+) -> int:
+    """Kill every process whose mark starts with `prefix`, that is in `session` or is `known`, and their descendants.
 
     Returns how many. A session's number is reused once it is empty, so only give one whose leader has just gone.
     """
@@ -52,7 +54,8 @@ def sweep(prefix: str, variable: str = MARK_VARIABLE, *, session: int | None = N
         for pid in set(psutil.pids()) - spared:
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                if os.getsid(pid) == session or environment_of(process).get(variable, "").startswith(prefix):
+                is_ours = os.getsid(pid) == session or process in known
+                if is_ours or environment_of(process).get(variable, "").startswith(prefix):
                     found += [process, *process.children(recursive=True)]
         return found
 

@@ -321,6 +321,8 @@ class Backend(Conditions):
             if not await self._answers_before_it_hangs():
                 self.fire(Event.LOST, f"sent nothing for {format_duration(self.settings.hang_timeout)}")
                 return
+            if self.process:
+                self.children.note_descendants(self.process)
             self.probes += 1
             self.fire(Event.PROBE_ANSWERED)
             self.changed()
@@ -363,6 +365,7 @@ class Backend(Conditions):
                 await self._hear_last_frames()
             self.driver.tell(events.BackendGone(summary, crashed=lost))
             if politely:
+                self.children.note_descendants(process)
                 process.signal(signal.SIGTERM)
                 await self.children.exits_within(process, self._running.kind.exit_seconds)
             await self.children.end(process)

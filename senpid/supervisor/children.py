@@ -6,10 +6,14 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from senpid.processes import tree
 from senpid.processes.memory import children_of
 from senpid.supervisor.process import BackendProcess
+
+if TYPE_CHECKING:
+    from psutil import Process
 
 OnHelperExit = Callable[[int, int], object]  # its pid and exit code
 
@@ -22,6 +26,7 @@ class Children:
         self._exits: dict[BackendProcess, asyncio.Event] = {}
         self._on_exit: dict[BackendProcess, Callable[[], object]] = {}
         self._helpers: dict[int, OnHelperExit] = {}
+        self._descendants: dict[BackendProcess, set[Process]] = {}
         self._loop.add_signal_handler(signal.SIGCHLD, self.reap)
 
     def watch(self, process: BackendProcess, on_exit: Callable[[], object] = lambda: None) -> None:
@@ -38,6 +43,17 @@ class Children:
         """A child that is no backend's, and so does not end with one."""
         self._helpers[pid] = on_exit
 
+    def note_descendants(self, process: BackendProcess) -> None:
+        """On macOS nobody adopts a dead backend's commands, and the marks of Apple's own programs cannot be read."""
+        if sys.platform == "linux":
+            return
+        import psutil
+
+        with suppress(psutil.Error):
+            found = psutil.Process(process.pid).children(recursive=True)
+            earlier = self._descendants.get(process, ())
+            self._descendants[process] = {*found, *filter(psutil.Process.is_running, earlier)}
+
     async def exits_within(self, process: BackendProcess, seconds: float) -> bool:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._exits[process].wait(), seconds)
@@ -48,7 +64,8 @@ class Children:
         process.signal(signal.SIGKILL)
         await self.exits_within(process, 5)
         if sys.platform != "linux":
-            await asyncio.to_thread(tree.sweep, process.mark, session=process.pid)
+            known = self._descendants.pop(process, ())
+            await asyncio.to_thread(tree.sweep, process.mark, session=process.pid, known=known)
         elif len(self._exits) > 1 or set(children_of(os.getpid())) - {process.guard.pid, *self._helpers}:
             await asyncio.to_thread(self._kill_strays, process)
         self.reap()

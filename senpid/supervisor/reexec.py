@@ -21,6 +21,7 @@ from typing import BinaryIO, NoReturn
 import msgspec
 
 from senpid.errors import SenpidError, describe
+from senpid.processes.memory_file import memory_file
 from senpid.progress import Progress
 from senpid.service.notify import notify
 from senpid.supervisor.backend import Backend
@@ -102,7 +103,7 @@ class Reexec:
 def _private_file(backend: Backend) -> BinaryIO:
     """It has no name, and on Linux never reaches a disk."""
     if sys.platform == "linux":
-        return open(os.memfd_create("snapshot"), "w+b")
+        return open(memory_file(), "w+b")
     import tempfile
 
     return tempfile.TemporaryFile(dir=backend.instance.folder)

@@ -1,17 +1,15 @@
 """Confinement on Linux."""
 
-import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from senpid.agent.launch import MARK_VARIABLE, TREE_VARIABLE, Launch
 from senpid.agent.process import POLL_SECONDS, SETTLE_SECONDS
 from senpid.agent.sandbox import seccomp
 from senpid.agent.sandbox.access import Access, Right
+from senpid.processes.memory_file import memory_file
 
-_MFD_CLOEXEC = 1
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc"),
     *("--cap-drop", "ALL", "--new-session", "--die-with-parent"),
@@ -34,15 +32,15 @@ def confine(program: str, launch: Launch, access: Access, enter_network: Sequenc
     """`enter_network` starts the sandbox in the thread's network. Without it, the sandbox gets one of its own."""
     if any("\0" in text for text in (launch.cwd, *launch.env, *launch.env.values())):
         raise ValueError("embedded null byte")
-    stand_ins = {path: _memory_file(data) for path, data in access.stand_ins.items()}
+    stand_ins = {path: memory_file(data) for path, data in access.stand_ins.items()}
     options = [*_ISOLATION, *_mounts(access, stand_ins), "--chdir", launch.cwd]
     if not (access.network or enter_network):
         options.append("--unshare-net")
     # bwrap itself runs unconfined, so it must not see the command's LD_PRELOAD and the like.
     for name, value in launch.env.items():
         options += ["--setenv", name, value]
-    hidden_options = _memory_file(os.fsencode("\0".join(options) + "\0"))
-    call_filter = _memory_file(seccomp.program(seccomp.ABIS[os.uname().machine]))
+    hidden_options = memory_file(os.fsencode("\0".join(options) + "\0"))
+    call_filter = memory_file(seccomp.program(seccomp.ABIS[os.uname().machine]))
     command = ["/bin/sh", "-c", _LINGER, "sh", *launch.argv] if launch.may_linger else launch.argv
     return Launch(
         [*enter_network, program, "--args", str(hidden_options), "--seccomp", str(call_filter), "--", *command],
@@ -74,22 +72,3 @@ def _mounts(access: Access, stand_ins: dict[Path, int]) -> list[str]:
     mounts[Path("/dev")] = ["--dev", "/dev"]
     mounts[Path("/proc")] = ["--proc", "/proc"]
     return [word for path in sorted(mounts) for word in mounts[path]] + sealed
-
-
-def _memory_file(data: bytes) -> int:
-    """A file that is never on a disk. Python from conda-forge has no `os.memfd_create`, so this asks the kernel."""
-    import ctypes
-
-    number = seccomp.ABIS[os.uname().machine].memfd_create
-    descriptor: int = _c_library().syscall(number, b"sandbox", _MFD_CLOEXEC)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    os.pwrite(descriptor, data, 0)
-    return descriptor
-
-
-@functools.cache
-def _c_library() -> Any:
-    import ctypes
-
-    return ctypes.CDLL(None, use_errno=True)

@@ -16,12 +16,11 @@ class Abi(NamedTuple):
     socket: int
     socketpair: int
     keyring: tuple[int, ...]  # add_key, request_key, keyctl
-    memfd_create: int
 
 
 ABIS = {
-    "x86_64": Abi(0xC000003E, 41, 53, (248, 249, 250), 319),
-    "aarch64": Abi(0xC00000B7, 198, 199, (217, 218, 219), 279),
+    "x86_64": Abi(0xC000003E, 41, 53, (248, 249, 250)),
+    "aarch64": Abi(0xC00000B7, 198, 199, (217, 218, 219)),
 }
 
 _IO_URING = (425, 426, 427)  # its operations make sockets without passing the filter
