@@ -12,7 +12,8 @@ from contextlib import suppress
 from senpid.errors import EXIT_CONFIG, EXIT_FAILURE, SenpidError
 from senpid.instance.files import make_private_folder, open_private
 from senpid.instance.paths import Instance
-from senpid.service.installed import installed_flags
+from senpid.service.attachment import recorded_link
+from senpid.service.installed import installed_flags, read_installation
 from senpid.service.notify import inherited_sockets, notify
 from senpid.service.places import outcome_file
 from senpid.supervisor.boot import run
@@ -34,10 +35,20 @@ def _supervise(instance: Instance, *, foreground: bool) -> int:
 def _under_systemd(instance: Instance) -> int:
     # Copies, because the supervisor closes its own.
     listeners = [socket.socket(fileno=os.dup(inherited.detach())) for inherited in inherited_sockets()]
+    _keep_attached(instance)
     code = _supervise(instance, foreground=True)
     for listener in listeners if code in (EXIT_FAILURE, EXIT_CONFIG) else ():
         _refuse_waiting_clients(listener)
     return code
+
+
+def _keep_attached(instance: Instance) -> None:
+    """Codex's link ends with the socket that it leads to, so the socket unit must know to make it again."""
+    with suppress(SenpidError, OSError):
+        if recorded_link(instance) and (installation := read_installation(instance)):
+            from senpid.service.choice import manager_of
+
+            manager_of(instance, installation).keep_attached(installation.python)
 
 
 def _refuse_waiting_clients(listener: socket.socket) -> None:

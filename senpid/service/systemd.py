@@ -182,8 +182,11 @@ class Systemd(Manager):
             command = _command([python, "-P", "-m", "senpid.service.attachment", self.instance.name])
             places = [f"{key}={os.environ[key]}" for key in FOLDER_VARIABLES if os.environ.get(key)]
             lines = ["[Socket]", *(f"Environment={_word(place)}" for place in places), f"ExecStartPost=-{command}"]
+            text = "\n".join(lines) + "\n"
+            if drop_in.exists() and drop_in.read_text() == text:
+                return
             drop_in.parent.mkdir(exist_ok=True)
-            drop_in.write_text("\n".join(lines) + "\n")
+            drop_in.write_text(text)
         elif drop_in.exists():
             drop_in.unlink()
             with suppress(OSError):

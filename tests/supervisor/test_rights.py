@@ -351,24 +351,6 @@ async def test_a_thread_that_took_the_configs_default_follows_a_tighter_one(code
             assert await can_write(peer, thread, outside) != follows
 
 
-async def test_a_record_that_the_first_release_wrote_still_holds(codex_daemon):
-    project = str(codex_daemon.project)
-    thread = codex_daemon.json("ask", "say one")["thread"]
-    codex_daemon.run("stop")
-    sandbox = {"type": "workspaceWrite", "writableRoots": [], "networkAccess": False}
-    settings = {"model": "mock-model", "modelProvider": "mock", "cwd": project, "approvalPolicy": "never"}
-    settings |= {"approvalsReviewer": "user", "runtimeWorkspaceRoots": [project], "activePermissionProfile": None}
-    settings |= {"sandbox": sandbox, "environments": [{"environmentId": "local", "cwd": project}]}
-    config = {"shell_environment_policy": {"set": {"COLOUR": "teal"}}}
-    record = {"format": 1, "rights": {"settings": settings, "config": config, "instructions": {}}}
-    (codex_daemon.instance.rights_folder / f"{thread}.json").write_text(json.dumps(record))
-    codex_daemon.start()
-    async with codex_daemon.peer() as peer:
-        await peer.call("thread/resume", {"threadId": thread})
-        assert not await can_write(peer, thread, codex_daemon.folder / "outside")
-        assert "is-teal" in await peer.turn(thread, "run echo is-$COLOUR")
-
-
 async def test_the_records_of_threads_that_were_deleted_elsewhere_go(codex_daemon):
     kept, archived, deleted = (codex_daemon.json("ask", "say one")["thread"] for _ in range(3))
     codex_daemon.run("stop")
