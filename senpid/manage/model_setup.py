@@ -30,6 +30,7 @@ from senpid.instance.settings import load_settings
 from senpid.manage import instances
 from senpid.manage.doctor.findings import FAIL, OK
 from senpid.manage.doctor.models import context_size, survey, tool_support
+from senpid.manage.services import missing_variables
 from senpid.manage.status import service_of, status
 from senpid.processes.tree import environment_of
 from senpid.progress import Progress
@@ -184,12 +185,14 @@ def _as_toml(config: ModelConfig, table: str | None) -> str:
 
 def apply(instance: Instance, config: ModelConfig, progress: Progress) -> str | None:
     """Have a running instance take up the config. Returns what is left for the person to do."""
-    kind = load_settings(instance, instances.running_flags(instance)).kind
-    if kind is not BUILTIN:
+    settings = load_settings(instance, instances.running_flags(instance))
+    if (kind := settings.kind) is not BUILTIN:
         return f"this instance runs {kind.name}; to use the model, run {instance.command('restart --backend builtin')}"
     found, variable = status(instance), config.api_key_env
-    if variable and service_of(instance):
-        return f"run {instance.command('service install')} again, so that the service gets ${variable}"
+    if manager := service_of(instance):
+        if missing := missing_variables(instance, settings, manager.environment()):
+            return f"{missing.message}: {missing.hint}"
+        variable = None  # a service has it from its env_file, which a reload reads
     if not found["pid"]:
         return None
     try:

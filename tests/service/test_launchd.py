@@ -2,35 +2,16 @@
 
 import os
 import plistlib
-import shlex
 import signal
-import sys
 from pathlib import Path
-
-import pytest
 
 from senpid.instance.lock import is_locked
 from senpid.instance.record import recorded_pid
-from tests.support import launchctl
 from tests.support.daemon import SENPID, STAND_IN, is_alive
 from tests.support.pages import ROOT
 from tests.support.waiting import wait_until
 
 LAUNCHD = ("--manager", "launchd")
-
-
-@pytest.fixture
-def mac(user, scratch):
-    """A user who is logged in at the desktop."""
-    user.launchd = scratch / "launchd"
-    for domain in ("gui", "user", "bin"):
-        (user.launchd / domain).mkdir(parents=True)
-    tool = user.launchd / "bin/launchctl"
-    tool.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-IS", launchctl.__file__])} "$@"\n')
-    tool.chmod(0o755)
-    user.env |= {"LAUNCHD_STATE": str(user.launchd), "PATH": f"{tool.parent}{os.pathsep}{user.env['PATH']}"}
-    user.plist = user.user_home / "Library/LaunchAgents/local.senpid.plist"
-    return user
 
 
 def loaded(mac):
@@ -99,3 +80,14 @@ def test_the_packaged_plist_owns_the_instance(mac):
     assert mac.start()["status"] == "started" and loaded(mac) == ["gui"]
     mac.run("stop")
     assert not loaded(mac)
+
+
+def test_setup_says_how_a_service_gets_a_new_models_key(mac, model):
+    mac.install(*LAUNCHD)
+    setup, key = ("setup", "--url", model.base_url, "--key-env", "MY_KEY", "--as", "keyed"), {"MY_KEY": "sk-mine"}
+    assert f"put MY_KEY=... in {mac.home / 'env'}" in mac.run(*setup, env=key).stderr
+    (mac.home / "env").write_text("MY_KEY=sk-mine\n")
+    mac.configure(mac.instance.config_file.read_text() + '[instances.default]\nenv_file = "env"\n')
+    assert "MY_KEY" not in mac.run(*setup, env=key).stderr
+    assert mac.json("ask", "--model", "keyed", "say hello")["text"] == "hello"
+    assert model.headers[-1]["authorization"] == "Bearer sk-mine"
