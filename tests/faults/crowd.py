@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 from senpid.transport.sockets import raise_descriptor_limit
+from tests.support import peer as peer_module
 from tests.support.daemon import Senpid
 from tests.support.model import ScriptedModel
 from tests.support.peer import Peer
@@ -75,6 +76,7 @@ async def run(senpid, threads, clients, report=lambda line: None):
 
 def main(threads=1000, clients=500):
     raise_descriptor_limit()
+    peer_module.DEADLINE = 600  # Codex reads every blank thread's file for each list, with or without senpid
     for kind in ("codex", "builtin"):
         with (
             tempfile.TemporaryDirectory(dir="/var/tmp") as folder,
