@@ -1,38 +1,39 @@
-"""Measure senpid and its peers in one run. Exits 1 if senpid gives a wrong answer."""
+"""Measure senpid and its peers in one run. Exits 1 if a group fails, as when senpid gives a wrong answer."""
 
 import argparse
 import compileall
 import gc
-import json
 import os
 import random
-import re
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
-from tests.bench import chart, report, servers
+from tests.bench import report, servers
 from tests.bench.groups import GROUPS
 from tests.bench.harness import Bench
+from tests.bench.results import DOCS, Results, describe_machine
+from tests.bench.rows import CODEX, NEWEST
+from tests.support import codex
 
 ROOT = Path(__file__).parents[2]
 GROUP_SECONDS = 600
-TABLES = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.S)
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)} [default: all]")
-    parser.add_argument("--out", type=Path, default=ROOT / "build", help="for performance.json and .svg [build]")
-    parser.add_argument("--publish", action="store_true", help="a patient run, written into docs/")
-    parser.add_argument("--patient", action="store_true", help="also measure Codex with 64 clients and 1,000 turns")
+    parser.add_argument("--out", type=Path, default=ROOT / "build", help="for performance.md, .json and .svg [build]")
+    parser.add_argument("--publish", action="store_true", help="write them into docs/")
+    parser.add_argument("--newest-codex", type=Path, metavar="PROGRAM", help="a second Codex, beside the pinned one")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="for the inputs [a new one]")
     parser.add_argument("--no-managers", action="store_true", help="leave out supervisord, pm2 and Codex's daemon")
     parser.add_argument("--smoke", action="store_true", help="tiny sizes and one sample; the figures mean nothing")
@@ -40,8 +41,10 @@ def parse_arguments():
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"there is no group {min(unknown)!r}; choose from {', '.join(GROUPS)}")
-    if options.publish and (options.groups or options.smoke):
-        parser.error("--publish needs a full run")
+    if options.publish and options.smoke:
+        parser.error("the figures of --smoke cannot be published")
+    if options.newest_codex and not shutil.which(options.newest_codex.absolute()):
+        parser.error(f"{options.newest_codex} is not a program")
     if sys.platform != "linux":
         parser.error("the benchmark reads /proc, so it needs Linux")
     return options
@@ -71,31 +74,29 @@ def hang(*_):
     raise TimeoutError(f"a group took over {GROUP_SECONDS} s")
 
 
-def measure(options, managers):
-    """Prints each group's table as it is done, and returns the rows by title."""
-    groups = {}
-    signal.signal(signal.SIGALRM, hang)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    gc.disable()  # a collection in the client would be charged to a server
-    with ExitStack() as stack:
-        command = [sys.executable, "-m", "tests.support.model"]
-        process = stack.enter_context(subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE))
-        stack.callback(process.kill)
-        model = SimpleNamespace(port=int(process.stdout.readline()))
-        for name in options.groups or GROUPS:
-            group, began = import_module(f"tests.bench.groups.{name}"), time.monotonic()
-            signal.alarm(GROUP_SECONDS)
-            # On a real disk, which /tmp often is not, and short enough for a socket's path.
-            with tempfile.TemporaryDirectory(prefix="b", dir="/var/tmp") as folder:
-                scope = {"smoke": options.smoke, "patient": options.patient or options.publish}
-                bench = Bench(Path(folder).resolve(), model, options.seed, managers, **scope)
-                with bench.cleanup:
-                    groups[group.__doc__] = rows = list(group.measure(bench))
-            os.sync()  # or the next group would pay for this one's writes
-            print(report.table(group.__doc__, rows), flush=True)
-            print(f"{name} took {time.monotonic() - began:.0f} s\n", file=sys.stderr, flush=True)
+def measure(name, options, results, *setting):
+    """Prints the group's table, and adds it to `results`. A group that fails keeps the rows that it had finished."""
+    group, began = import_module(f"tests.bench.groups.{name}"), time.monotonic()
+    rows, finished = [], False
+    signal.alarm(GROUP_SECONDS)
+    try:
+        # On a real disk, which /tmp often is not, and short enough for a socket's path.
+        with tempfile.TemporaryDirectory(prefix="b", dir="/var/tmp") as folder:
+            bench = Bench(Path(folder).resolve(), *setting, seed=options.seed, smoke=options.smoke)
+            with bench.cleanup:
+                for row in group.measure(bench):
+                    rows.append(row)
+        finished = True
+    except Exception:
+        traceback.print_exc()
     signal.alarm(0)
-    return groups
+    if not options.smoke:
+        os.sync()  # or the next group would pay for this one's writes
+    seconds = round(time.monotonic() - began)
+    results.add(name, group.__doc__, rows, finished=finished, seed=options.seed, seconds=seconds)
+    print(report.table(group.__doc__, rows), flush=True)
+    print(f"{name} {'took' if finished else 'FAILED after'} {seconds} s\n", file=sys.stderr, flush=True)
+    return finished
 
 
 def main():
@@ -108,21 +109,24 @@ def main():
     for package in ("senpid", "cli"):  # as an installer does, whatever PYTHONDONTWRITEBYTECODE says
         compileall.compile_dir(ROOT / package, quiet=1)
     managers = {} if options.no_managers else find_managers(options.isolated)
+    codexes = {CODEX: codex.CODEX} | ({NEWEST: str(options.newest_codex.absolute())} if options.newest_codex else {})
+    results = Results(DOCS if options.publish else options.out, describe_machine(codexes, managers))
+    if options.groups and not results.keep_earlier() and options.publish:
+        sys.exit("docs/ has the results of another machine or other versions; publish a full run")
     print(f"seed {options.seed}\n", file=sys.stderr)
-    groups = measure(options, managers)
 
-    results = {"format": 1, "seed": options.seed, "machine": report.describe_machine(managers)}
-    results["groups"] = {title: [report.as_json(row) for row in rows] for title, rows in groups.items()}
-    out = ROOT / "docs" if options.publish else options.out
-    out.mkdir(parents=True, exist_ok=True)
-    (out / "performance.json").write_text(json.dumps(results, indent=1, ensure_ascii=False) + "\n")
-    (out / "performance.svg").write_text(chart.draw(groups, report.caption(results)))
-    verdicts = [row.met for rows in groups.values() for row in rows if row.target]
-    summary = f"{sum(map(bool, verdicts))} of {len(verdicts)} targets met. {report.caption(results)}.\n"
-    if options.publish:
-        page, tables = out / "performance.md", [report.table(title, rows) for title, rows in groups.items()]
-        page.write_text(TABLES.sub(lambda _: "\n".join([summary, *tables]), page.read_text()))
-    print(f"{summary}Wrote performance.json and performance.svg in {out}")
+    signal.signal(signal.SIGALRM, hang)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.disable()  # a collection in the client would be charged to a server
+    with ExitStack() as stack:
+        command = [sys.executable, "-m", "tests.support.model"]
+        process = stack.enter_context(subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE))
+        stack.callback(process.kill)
+        setting = (SimpleNamespace(port=int(process.stdout.readline())), codexes, managers)
+        failed = [name for name in options.groups or GROUPS if not measure(name, options, results, *setting)]
+    print(f"{results.summary()}\nWrote performance.md, .json and .svg in {results.folder}")
+    if failed:
+        sys.exit(f"failed: {' '.join(failed)}; name them in another run to replace only their rows")
 
 
 main()

@@ -6,8 +6,8 @@ from html import escape
 from tests.bench.report import figure
 from tests.bench.rows import SENPID
 
-WIDTH, LINE, TOP = 920, 20, 84
-LABELS_END, BARS_START, BARS_END = 310, 320, 680
+WIDTH, LINE, TOP = 1100, 20, 84
+LABELS_END, BARS_START, BARS_END = 440, 450, 810
 WORST, BEST = 1 / 10, 300
 TICKS = (1 / 10, 1 / 3, 1, 3, 10, 30, 100, 300)
 AHEAD, BEHIND, INK, FAINT, GRID = "#1f6fb5", "#c8551b", "#1f2328", "#59636e", "#dfe3e8"
@@ -34,7 +34,7 @@ def _bar(row, y):
     colour = AHEAD if advantage >= 1 else BEHIND
     figures = f"{figure(row.value(SENPID))} vs {figure(row.value(peer))} {row.unit} ({peer})"
     return [
-        _text(LABELS_END, y, row.name.replace("`", ""), anchor="end"),
+        _text(LABELS_END, y, row.name.replace("`", "") + (" *" if row.unlike else ""), anchor="end"),
         f'<rect x="{left}" y="{y - 11}" width="{max(right - left, 1):.1f}" height="14" fill="{colour}"/>',
         _text(right + 5, y, _times(advantage), colour),
         _text(WIDTH - 16, y, figures, FAINT, "end"),
@@ -64,7 +64,7 @@ def draw(groups, caption):
             "<title>senpid against the best peer</title>",
             f'<rect width="{WIDTH}" height="{height}" fill="#ffffff"/>',
             _text(16, 30, "senpid against the best peer", more=' font-size="18" font-weight="bold"'),
-            _text(16, 50, "Ratios of medians from one run, on a log scale", FAINT),
+            _text(16, 50, "Ratios of medians, on a log scale. * marks unlike work, which the tables describe.", FAINT),
             _text(_x(1) - 8, TOP - 20, "peer is better", BEHIND, "end"),
             _text(_x(1) + 8, TOP - 20, "senpid is better", AHEAD),
             *grid,

@@ -179,13 +179,13 @@ class SocketClient(Client):
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             address = (uri.host, uri.port)
         super().__init__(sock, sock)
-        self._protocol = ClientProtocol(uri, max_size=None)
-        upgrade = self._protocol.connect()
-        if token:
-            upgrade.headers["Authorization"] = f"Bearer {token}"
-        self._protocol.send_request(upgrade)
         try:
-            sock.connect(address)
+            sock.connect(address)  # first, so that waiting for a server to start takes little from it
+            self._protocol = ClientProtocol(uri, max_size=None)
+            upgrade = self._protocol.connect()
+            if token:
+                upgrade.headers["Authorization"] = f"Bearer {token}"
+            self._protocol.send_request(upgrade)
             self._write(b"".join(self._protocol.data_to_send()))
             while self._protocol.state is not OPEN:
                 self.read()

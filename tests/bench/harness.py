@@ -13,9 +13,11 @@ from tests.bench.servers import Bare, Supervised
 
 
 class Bench:
-    def __init__(self, folder, model, seed, managers, *, smoke, patient):
-        self.folder, self.model, self.managers, self.smoke = folder, model, managers, smoke
-        self.patient = patient  # whether to wait for Codex in its two slowest rows
+    """`codexes` has the program of each Codex that is a peer, and `managers` the class of each other peer."""
+
+    def __init__(self, folder, model, codexes, managers, *, seed, smoke):
+        self.folder, self.model, self.smoke = folder, model, smoke
+        self.codexes, self.managers = codexes, managers
         self.random = random.Random(seed)
         self.cleanup = contextlib.ExitStack()
         self._numbers = itertools.count()
@@ -29,23 +31,29 @@ class Bench:
     def word(self, letters=8):
         return "".join(self.random.choices(string.ascii_lowercase, k=letters))
 
-    def server(self, manager, kind, model=None):
+    def server(self, manager, kind, model=None, codex=CODEX):
         """It is not started yet, and ends with the group."""
         folder = self.folder / str(next(self._numbers))
         folder.mkdir()
         server = manager(folder, kind, model or self.model)
+        if kind == "codex":
+            server.use_codex(self.codexes[codex])
         self.cleanup.callback(server.close)
         return server
 
-    def rivals(self, model=None):
-        """The built-in app-server behind its supervisor, and Codex with nothing in front of it."""
-        return {SENPID: self.server(Supervised, "builtin", model), CODEX: self.server(Bare, "codex", model)}
+    def peers(self, model=None):
+        """Each Codex, with nothing in front of it."""
+        return {side: self.server(Bare, "codex", model, side) for side in self.codexes}
 
-    def sample(self, count, sides, measure, *, warm_up=1, seconds=15):
+    def rivals(self, model=None):
+        """Those, and the built-in app-server behind its supervisor."""
+        return {SENPID: self.server(Supervised, "builtin", model)} | self.peers(model)
+
+    def sample(self, count, sides, measure, *, warm_up=1, seconds=5):
         """Call `measure(*arguments)` for each of `sides` in turn, in a new order each round.
 
         A peer that has used up its `seconds` sits out the remaining rounds. A wrong answer from a peer
-        becomes its result; any other ends the benchmark.
+        becomes its result; any other ends the group.
         """
         jobs = {side: partial(measure, *arguments) for side, arguments in sides.items()}
         samples, spent = {side: [] for side in sides}, dict.fromkeys(sides, 0)

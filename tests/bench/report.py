@@ -1,15 +1,8 @@
-"""Results as Markdown tables and as JSON."""
+"""Results as Markdown tables."""
 
-import os
-import platform
 import re
-import subprocess
-from importlib import metadata
-from pathlib import Path
 
-import psutil
-
-from tests.bench.rows import PEERS, SENPID
+from tests.bench.rows import PEERS, SENPID, Kind
 
 
 def figure(value):
@@ -32,51 +25,36 @@ def _verdict(row):
     if row.target is None:
         return "", f"{figure(row.ratio(baseline))}x {baseline} ({_cell(row, baseline)})" if baseline else ""
     limit, against = row.target.limit, row.target.against
-    word = {True: "met", False: "**missed**", None: "no figure to compare"}[row.met]
+    unproven = "not counted, as it beats the floor" if row.beats_its_floor else "no figure to compare"
+    word = {True: "met", False: "**missed**", None: unproven}[row.met]
     if against is None:
         return f"≤ {limit:g} {row.unit}".strip(), word
-    if limit < 1:
-        return f"{1 / limit:g}x better than {against}", word + (f": {figure(1 / row.outcome)}x" if row.outcome else "")
     named = against if against in PEERS else f"{against} ({_cell(row, against)})"
+    if limit < 1:
+        return f"{1 / limit:g}x better than {named}", word + (f": {figure(1 / row.outcome)}x" if row.outcome else "")
     return f"≤ {limit:g}x {named}", word + (f": {figure(row.outcome)}x" if row.outcome else "")
 
 
-def table(title, rows):
-    lines = [["", SENPID, *PEERS, "Against the best peer", "Target", "Result"]]
-    for row in rows:
-        ratio = row.best_peer and row.ratio(row.best_peer)
-        cells = [_cell(row, side) for side in (SENPID, *PEERS)]
-        lines.append([row.name, *cells, comparison(ratio) if ratio else "", *_verdict(row)])
+def _markdown(lines):
+    """The first line is the head. A column that has nothing else is left out."""
+    lines = [[re.sub(r"(?<=\d)x\b", "\N{MULTIPLICATION SIGN}", str(cell)) for cell in line] for line in lines]
     columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
     padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
     for column in padded:
         column.insert(1, "-" * len(column[0]))
-    text = "\n".join(f"| {' | '.join(line)} |" for line in zip(*padded, strict=True))
-    return f"### {title}\n\n" + re.sub(r"(?<=\d)x\b", "\N{MULTIPLICATION SIGN}", text) + "\n"
+    return "".join(f"| {' | '.join(line)} |\n" for line in zip(*padded, strict=True))
 
 
-def describe_machine(managers):
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    versions = {"senpid": metadata.version("senpid"), "Codex": metadata.version("openai-codex")}
-    if "supervisord" in managers:
-        versions["supervisord"] = metadata.version("supervisor")
-    if "pm2" in managers:
-        node = "console.log(require(require('fs').realpathSync(process.argv[1]) + '/../../package.json').version)"
-        versions["pm2"] = subprocess.check_output(
-            ["sh", "-c", 'node -e "$0" "$(command -v pm2)"', node], text=True
-        ).strip()
-    return {
-        "processor": processor[1] if processor else platform.machine(),
-        "cores": os.cpu_count(),
-        "memory_gib": round(psutil.virtual_memory().total / 2**30),
-        "system": f"{platform.system()} {platform.release().partition('-')[0]}",
-        "python": platform.python_version(),
-        "versions": versions,
-    }
+def table(title, rows):
+    lines = [["", SENPID, *PEERS, "Against the best peer", "Target", "Result", "Unlike work"]]
+    for row in rows:
+        ratio = row.best_peer and row.ratio(row.best_peer)
+        cells = [_cell(row, side) for side in (SENPID, *PEERS)]
+        lines.append([row.name, *cells, comparison(ratio) if ratio else "", *_verdict(row), row.unlike])
+    return f"### {title}\n\n{_markdown(lines)}"
 
 
-def caption(results):
-    machine = results["machine"]
+def caption(machine):
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     return (
         f"{machine['processor']}, {machine['cores']} cores, {machine['memory_gib']} GiB, {machine['system']}, "
@@ -84,18 +62,25 @@ def caption(results):
     )
 
 
-def as_json(row):
-    def summary(side, samples):
-        if isinstance(samples, str):
-            return {"failed": samples}
-        figures = {"median": row.value(side), "min": min(samples), "max": max(samples)}
-        return {name: round(value, 4) for name, value in figures.items()} | {"samples": len(samples)}
-
-    target = row.target and {"limit": row.target.limit, "against": row.target.against, "met": row.met}
-    return {
-        "name": row.name,
-        "unit": row.unit,
-        "sides": {side: summary(side, samples) for side, samples in row.samples.items()},
-        "senpid_over": {side: round(row.ratio(side), 4) for side in row.samples if side != SENPID and row.value(side)},
-        "target": target,
-    }
+def summary(groups, machine, unfinished):
+    """`groups` maps a title to its rows, and `unfinished` has the titles of those that failed."""
+    rows = [row for rows in groups.values() for row in rows]
+    rivalled = [row for row in rows if row.best_peer]
+    won = [row for row in rivalled if row.ratio(row.best_peer) < 1]
+    counts = [["Targets against", "Met", "Missed", "Not counted"]]
+    for kind in Kind:
+        verdicts = [row.met for row in rows if row.target and row.target.kind is kind]
+        counts.append([kind, *(verdicts.count(verdict) for verdict in (True, False, None))])
+    misses = [
+        [f"{title}: {row.name}", *_verdict(row)] for title, rows in groups.items() for row in rows if row.met is False
+    ]
+    parts = [
+        f"{caption(machine)}.\n",
+        *(f"**{title}** did not finish, so some of its rows are missing.\n" for title in unfinished),
+        f"Of the {len(rivalled)} rows that have a peer, senpid wins {len(won)}, and a peer wins "
+        f"{len(rivalled) - len(won)}. In {sum(bool(row.unlike) for row in won)} of senpid's wins, "
+        "the two sides do unlike work, which is described beside the figure.\n",
+        _markdown(counts),
+        *([_markdown([["Missed", "Target", "Result"], *misses])] if misses else []),
+    ]
+    return "\n".join(parts)

@@ -2,10 +2,22 @@
 
 import statistics
 from dataclasses import dataclass
+from enum import StrEnum
 
 SENPID = "senpid"
-CODEX = "Codex"
-PEERS = (CODEX, "Codex daemon", "supervisord", "pm2")
+CODEX, NEWEST = CODEXES = ("Codex", "newest Codex")
+PEERS = (*CODEXES, "Codex daemon", "supervisord", "pm2")
+SMALL = "the small size"
+NOISE = 0.05
+
+
+class Kind(StrEnum):
+    """What a target compares senpid with. Each kind is counted by itself."""
+
+    PEER = "a peer"
+    GROWTH = "the same job at a smaller size"
+    FLOOR = "a floor: work that senpid has to wait for"
+    OTHER = "another of senpid's own figures, or a fixed limit"
 
 
 @dataclass(frozen=True)
@@ -14,20 +26,37 @@ class Target:
 
     limit: float
     against: str | None = None
+    kind: Kind = Kind.OTHER
 
 
 def faster(times):
-    return Target(1 / times, CODEX)
+    return Target(1 / times, CODEX, Kind.PEER)
+
+
+def slower(times):
+    return Target(times, CODEX, Kind.PEER)
+
+
+def growth(limit, against=SMALL):
+    return Target(limit, against, Kind.GROWTH)
+
+
+def floor(limit, against):
+    return Target(limit, against, Kind.FLOOR)
 
 
 @dataclass
 class Row:
-    """`samples` has a list for senpid, for each peer and for each baseline. A peer that failed has the reason."""
+    """`samples` has a list for senpid, for each peer and for each baseline. A peer that failed has the reason.
+
+    `unlike` says how the work of the sides differs, if it does.
+    """
 
     name: str
     samples: dict
     target: Target | None = None
     unit: str = "ms"
+    unlike: str = ""
 
     def value(self, side):
         samples = self.samples.get(side)
@@ -36,25 +65,34 @@ class Row:
     def ratio(self, side):
         return self.value(SENPID) / self.value(side) if self.value(side) else None
 
+    def _best(self, sides):
+        return min((side for side in sides if self.value(side)), key=self.value, default=None)
+
     @property
     def best_peer(self):
-        return min((peer for peer in PEERS if self.value(peer)), key=self.value, default=None)
+        return self._best(PEERS)
 
     @property
     def outcome(self):
-        """The figure to compare with the target's limit; None if there is none."""
+        """The figure to compare with the target's limit; None if there is none. Of two Codexes, the better counts."""
         if self.target is None:
             return None
-        return self.ratio(self.target.against) if self.target.against else self.value(SENPID)
+        against = self.target.against
+        return self.ratio(self._best(CODEXES) if against == CODEX else against) if against else self.value(SENPID)
+
+    @property
+    def beats_its_floor(self):
+        return self.outcome is not None and self.target.kind is Kind.FLOOR and self.outcome < 1 - NOISE
 
     @property
     def met(self):
-        return None if self.outcome is None else self.outcome <= self.target.limit
+        """None if the row proves nothing either way."""
+        return None if self.outcome is None or self.beats_its_floor else self.outcome <= self.target.limit
 
 
-def grown(name, samples, small, times, unit="ms"):
-    """A row for a job that is `times` as large as that of the row `small`, and may cost as much more."""
-    return Row(name, samples | {"the small size": small.samples[SENPID]}, Target(times, "the small size"), unit)
+def grown(name, samples, small, times, unit="ms", unlike=""):
+    """A row for a larger job than that of the row `small`, which may cost `times` as much."""
+    return Row(name, samples | {SMALL: small.samples[SENPID]}, growth(times), unit, unlike)
 
 
 def column(samples, index):

@@ -31,6 +31,12 @@ class Server:
         self.url = f"unix://{folder}/app.sock"
         self._clients = contextlib.ExitStack()
         self._children = []
+        self.codex = CODEX
+
+    def use_codex(self, program):
+        self.site.codex.unlink()
+        self.site.codex.symlink_to(program)
+        self.codex = program
 
     def spawn(self, *command, **options):
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
@@ -87,12 +93,17 @@ class Server:
         words = {"app-server" if self.kind == "codex" else "senpid.server", "--listen"}
         return next(filter(None, self._of_each_process(lambda process: words <= set(process.cmdline()) and process)))
 
-    def recover(self, client, patience):
-        """Milliseconds from SIGKILL until a request is answered again, on a new connection."""
+    def kill_backend(self):
+        """Returns, once it is dead, when the signal was sent."""
         backend = self.backend()
         began = now()
         backend.send_signal(signal.SIGKILL)
         wait_for_exit(backend.pid)
+        return began
+
+    def recover(self, client, patience):
+        """Milliseconds from SIGKILL until a request is answered again, on a new connection."""
+        began = self.kill_backend()
         self.connect(patience=patience).call("thread/list", {"limit": 1})
         return now() - began
 
@@ -139,13 +150,21 @@ class Bare(Server):
     """A backend with nothing in front of it."""
 
     def launch(self):
-        program = (CODEX, "app-server") if self.kind == "codex" else BUILTIN.command[:-2]
-        self._process = self.spawn(*program, "--listen", self.url)
+        program = (self.codex, "app-server") if self.kind == "codex" else BUILTIN.command[:-2]
+        # In a session of its own, as senpid's is: Linux shares out the processors by session.
+        self._process = self.spawn(*program, "--listen", self.url, start_new_session=True)
 
     def stop(self):
         self.disconnect()
         self._process.terminate()
         self._process.wait()
+
+    def recover(self, client, patience):
+        """The same, if it is started again at once."""
+        began = self.kill_backend()
+        self._process.wait()
+        self.start()[1].call("thread/list", {"limit": 1})
+        return now() - began
 
 
 class Managed(Server):
@@ -189,10 +208,7 @@ class Supervised(Managed):
 
     def recover(self, client, patience):
         """The same, but on the connection that the client had before."""
-        backend = self.backend()
-        began = now()
-        backend.send_signal(signal.SIGKILL)
-        wait_for_exit(backend.pid)
+        began = self.kill_backend()
         try:
             client.call("thread/list", {"limit": 1})
         except Wrong:  # it may have been passed on before the death was noticed

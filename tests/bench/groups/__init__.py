@@ -15,4 +15,5 @@ GROUPS = (
     "interfaces",
     "commands",
     "job_commands",
+    "codex_jobs",
 )

@@ -4,20 +4,21 @@ import sys
 
 from senpid.transport.sockets import raise_descriptor_limit
 from tests.bench.client import check, now
-from tests.bench.groups.job_commands import MCP_PROGRAM
-from tests.bench.rows import CODEX, SENPID, Row, Target
-from tests.bench.servers import Bare, Supervised
+from tests.bench.jobs import MCP_PROGRAM
+from tests.bench.rows import SENPID, Row, Target, faster, growth
+from tests.bench.servers import Supervised
 from tests.support import mcp_server
 from tests.support.plain_codex import edit_codex_config
 from tests.support.waiting import wait_until
 
 ONE_THREAD, ONE_CLIENT = "one thread", "one client"
+ASLEEP = "senpid has stopped the idle projects' MCP servers; Codex keeps them running"
 
 
 def measure(bench):
     raise_descriptor_limit()
     yield many_threads(bench)
-    yield many_clients(bench)
+    yield from many_clients(bench)
     yield from idle_projects(bench)
 
 
@@ -59,7 +60,7 @@ def many_threads(bench):
         threads = [project_thread(server, client, number) for number in range(count)]
         sides[side] = (server, client, bench.random.choice(threads))
     name = f"first turn after a wake, {many} subscribed threads with an MCP server each"
-    return Row(name, first_turn(bench, sides), Target(1.25, ONE_THREAD))
+    return Row(name, first_turn(bench, sides), growth(1.25, ONE_THREAD))
 
 
 def many_clients(bench):
@@ -70,29 +71,33 @@ def many_clients(bench):
         sides[side] = (server, client, server.used_thread(client))
         for _ in range(count - 1):
             server.connect()
-    return Row(f"first turn after a wake, {many:,} clients", first_turn(bench, sides), Target(1.5, ONE_CLIENT))
+    statuses = bench.sample(11, sides, lambda server, *_: server.status())
+    yield Row(f"first turn after a wake, {many:,} clients", first_turn(bench, sides), growth(1.5, ONE_CLIENT))
+    yield Row(f"`status`, {many:,} clients", statuses, growth(1.3, ONE_CLIENT))
 
 
 def idle_projects(bench):
     """Both sides have the same short timeouts, where the defaults would take eleven minutes."""
-    projects, memory = bench.size(20), {}
-    for side, manager in ((CODEX, Bare), (SENPID, Supervised)):
-        server = bench.server(manager, "codex")
+    projects, memory, turns = bench.size(20), {}, {}
+    for side, server in (bench.peers() | {SENPID: bench.server(Supervised, "codex")}).items():
         program = server.folder / "server.py"
         program.write_text(MCP_PROGRAM)
         with_mcp_servers(server, 2, mcp_server.__file__ if bench.smoke else str(program))
         edit_codex_config(server.site, new="thread_unload_delay_secs = 1\n")
         server.site.configure('[instances.default]\nbackend = "codex"\nthread_idle_timeout = "1s"\n')
         _, client = server.start()
-        *_, busy = [project_thread(server, client, number) for number in range(projects + 1)]
+        *idle, busy = [project_thread(server, client, number) for number in range(projects + 1)]
         turn = client.reply(client.request("turn/start", held(busy))[0])["result"]["turn"]["id"]
+        next(each for each in client.messages() if each.get("method") == "item/agentMessage/delta")
         if side == SENPID:
             wait_until(lambda server=server: len(server.backend().children()) == 2, 90)
         memory[side] = [server.memory()]
-        if side == CODEX:
+        turns[side] = [client.say(thread, bench.word()) for thread in bench.random.sample(idle, bench.count(5))]
+        if side != SENPID:
             server.close()
-    name = f"memory with {projects} idle subscribed projects and one busy, two MCP servers each"
-    yield Row(name, memory, Target(1 / 4, CODEX), "MiB")
+    name = f"memory, {projects} idle projects and one busy, two MCP servers each"
+    yield Row(name, memory, faster(4), "MiB", ASLEEP)
+    yield Row("the next turn in one of those idle projects", turns, unlike=ASLEEP)
 
     client.call("turn/interrupt", {"threadId": busy, "turnId": turn})
     wait_until(lambda: not server.site.status()["awake_because"])

@@ -4,24 +4,24 @@ import time
 
 from tests.bench.client import check, is_reply, longest_wait
 from tests.bench.harness import started
-from tests.bench.rows import Row, faster, grown
+from tests.bench.rows import Row, faster, grown, slower
 
 FILES_A_FOLDER = 10
+CACHED = "senpid checks a cached listing; Codex walks the tree again"
 
 
 def measure(bench):
     sides = started(bench.rivals())
     few, many = bench.size(8000), bench.size(100_000)
     repeated, changed, first, _ = search_among(bench, sides, few)
-    repeated = Row(f"`fuzzyFileSearch`, {few:,} files, repeated", repeated, faster(2))
-    changed = Row("the same, for a file made just before", changed)
-    first = Row("the same, with nothing cached", first)
-    yield from (repeated, changed, first)
+    repeated = Row(f"`fuzzyFileSearch`, {few:,} files, repeated", repeated, faster(2), unlike=CACHED)
+    changed = Row(f"{few:,} files, for one made just before", changed, unlike=CACHED)
+    yield from (repeated, changed, Row(f"{few:,} files, with nothing cached", first, slower(1.5)))
     large_repeated, large_changed, large_first, waits = search_among(bench, sides, many)
-    yield grown(f"`fuzzyFileSearch`, {many:,} files, repeated", large_repeated, repeated, many / few)
-    yield grown("the same, for a file made just before", large_changed, changed, many / few)
-    yield grown("the same, with nothing cached", large_first, first, many / few)
-    yield Row("slowest small request during that", waits)
+    yield grown(f"`fuzzyFileSearch`, {many:,} files, repeated", large_repeated, repeated, many / few, unlike=CACHED)
+    yield grown(f"{many:,} files, for one made just before", large_changed, changed, many / few, unlike=CACHED)
+    yield Row(f"{many:,} files, with nothing cached", large_first, slower(1.5))
+    yield Row("slowest small request during that", waits, slower(1.5))
 
 
 def search_among(bench, sides, count):
@@ -67,8 +67,8 @@ def search_among(bench, sides, count):
         return longest
 
     return (
-        bench.sample(30, sides, lambda _, client: find(client, bench.random.choice(files)), seconds=4),
-        bench.sample(9, sides, lambda _, client: find(client, add_file(bench.random.choice(folders))), seconds=4),
+        bench.sample(30, sides, lambda _, client: find(client, bench.random.choice(files)), seconds=3),
+        bench.sample(9, sides, lambda _, client: find(client, add_file(bench.random.choice(folders))), seconds=3),
         bench.sample(5, sides, lambda _, client: find(client, forget()), warm_up=0, seconds=2),
         bench.sample(5, sides, beside, warm_up=0, seconds=2),
     )

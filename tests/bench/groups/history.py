@@ -1,8 +1,9 @@
 """Long threads"""
 
+from tests.bench import jobs
 from tests.bench.client import check
 from tests.bench.harness import started
-from tests.bench.rows import CODEX, Row, column, faster, grown
+from tests.bench.rows import SENPID, Row, column, faster, grown
 
 
 def measure(bench):
@@ -34,10 +35,9 @@ def measure(bench):
     short = bench.size(100)
     got = grow_to(short)
     resumed = Row(f"`thread/resume`, {short} turns, not loaded", column(got, 0), faster(4))
-    continued = Row(f"the next turn after {short}", column(got, 1))
+    continued = Row(f"the next turn after {short}", column(got, 1), unlike=jobs.LARGER_PROMPT)
     yield from (resumed, continued)
-    if not bench.patient:
-        del servers[CODEX]
+    servers = {SENPID: servers[SENPID]}  # Codex takes a minute to play so many turns
     got = grow_to(short * 10)
     yield grown(f"`thread/resume`, {short * 10:,} turns, not loaded", column(got, 0), resumed, 10)
     yield grown(f"the next turn after {short * 10:,}", column(got, 1), continued, 10)

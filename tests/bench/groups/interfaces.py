@@ -6,38 +6,34 @@ from functools import partial
 from senpid.client import dial
 from tests.bench import jobs
 from tests.bench.client import check, now
-from tests.bench.rows import CODEX, SENPID, Row, Target
+from tests.bench.harness import started
+from tests.bench.rows import SENPID, Row, slower
 from tests.bench.servers import Bare, Supervised
-from tests.support import codex, daemon
+from tests.support import daemon
 from tests.support.peer import text_input
 
 
 def measure(bench):
-    ours, theirs = bench.server(Supervised, "builtin"), bench.server(Bare, "codex")
+    ours = bench.server(Supervised, "builtin")
     status = ours.site.start("--listen", "ws://127.0.0.1:0")
     token = ours.site.run("token", "show").stdout.strip()
-    theirs.launch()
-    on_stdio = bench.server(Bare, "codex")
-    codex_on_stdio = (on_stdio, on_stdio.pipe(codex.CODEX, "app-server"))
+    on_stdio = {side: (server, server.pipe(server.codex, "app-server")) for side, server in bench.peers().items()}
     alone = bench.server(Bare, "builtin")
     interfaces = {
-        "Unix socket": {SENPID: (ours, ours.connect()), CODEX: (theirs, theirs.connect())},
+        "Unix socket": {SENPID: (ours, ours.connect())} | started(bench.peers()),
         "TCP with a token": {SENPID: (ours, ours.connect(status["listen"], token))},
-        "`senpid stdio`": {SENPID: (ours, ours.pipe(daemon.SENPID, "stdio")), CODEX: codex_on_stdio},
-        "`senpid app-server` on stdio": {
-            SENPID: (alone, alone.pipe(daemon.SENPID, "app-server")),
-            CODEX: codex_on_stdio,
-        },
+        "`senpid stdio`": {SENPID: (ours, ours.pipe(daemon.SENPID, "stdio"))} | on_stdio,
+        "`senpid app-server` on stdio": {SENPID: (alone, alone.pipe(daemon.SENPID, "app-server"))} | on_stdio,
         "client library": {SENPID: (ours, bench.cleanup.enter_context(LibraryClient(ours.url)))},
     }
     deltas = bench.size(jobs.DELTAS)
     for name, sides in interfaces.items():
-        target = Target(1.5, CODEX) if name == "`senpid stdio`" else None
+        turn, burst = (jobs.LARGER_PROMPT, jobs.FEWER_FRAMES) if len(sides) > 1 else ("", "")
+        target = slower(1.5) if name == "`senpid stdio`" else None
         yield Row(f"{name}: trivial request", bench.sample(1000, sides, jobs.ping, warm_up=50), target)
-        yield Row(f"{name}: one-word turn", bench.sample(20, sides, jobs.one_word_turns(bench)))
-        yield Row(
-            f"{name}: {deltas:,} deltas", bench.sample(3, sides, partial(jobs.burst, deltas), warm_up=0, seconds=1)
-        )
+        yield Row(f"{name}: one-word turn", bench.sample(20, sides, jobs.one_word_turns(bench)), unlike=turn)
+        samples = bench.sample(3, sides, partial(jobs.burst, deltas), warm_up=0, seconds=1)
+        yield Row(f"{name}: {deltas:,} deltas", samples, unlike=burst)
 
 
 class LibraryClient:

@@ -4,7 +4,6 @@ import os
 import pty
 import select
 import subprocess
-import sys
 import termios
 from functools import partial
 
@@ -13,42 +12,24 @@ import psutil
 from tests.bench import jobs
 from tests.bench.client import PATIENCE_SECONDS, check, now
 from tests.bench.groups.threads import add_older_threads
-from tests.bench.rows import CODEX, SENPID, Row, Target, faster, grown
-from tests.bench.servers import Bare, Supervised
-from tests.support import codex, daemon
+from tests.bench.rows import SENPID, Row, Target, floor, grown
+from tests.bench.servers import Supervised
+from tests.support import daemon
 from tests.support.model import steps
 from tests.support.peer import text_input
 from tests.support.waiting import wait_until
 
-STATUS = "`senpid status`"
-# Made with the official SDK, so that it takes as long to start as the servers that people use.
-MCP_PROGRAM = "from mcp.server import MCPServer; s = MCPServer('t'); s.tool(name='now')(lambda: 'noon'); s.run()"
-MCP_SERVER = f'[mcp_servers.t]\ncommand = "{sys.executable}"\nargs = ["-c", "{MCP_PROGRAM}"]\n'
-
 
 def measure(bench):
     yield from with_the_built_in_agent(bench)
+    yield from in_worktrees(bench)
     yield from while_jobs_run(bench)
-    yield from with_codex(bench)
-
-
-def beside_status(bench, server):
-    """Two functions: one makes a row of a job, and the other makes a job of a command."""
-
-    def row(name, job, limit=1.5):
-        samples = bench.sample(15, {SENPID: (job,), STATUS: (server.status,)}, lambda job: job())
-        return Row(name, samples, limit and Target(limit, STATUS))
-
-    def command(*words, expect):
-        return partial(server.senpid, *words, expect=expect)
-
-    return row, command
 
 
 def with_the_built_in_agent(bench):
     server = bench.server(Supervised, "builtin")
     _, client = server.start()
-    row, command = beside_status(bench, server)
+    row, command = jobs.beside_status(bench, server)
 
     def first_line(*words, expect=b"> say hello"):
         began = now()
@@ -57,7 +38,6 @@ def with_the_built_in_agent(bench):
             return now() - began
 
     word, deltas = bench.word(), bench.size(jobs.DELTAS)
-    yield row("`senpid --help`", command("--help", expect="Commands"), 1.3)
     yield row("`ask`, one word", command("ask", "say", word, expect=word))
     yield row("`ask --detach`", command("ask", "--detach", "say", word, expect="thread: "))
     yield row(f"`ask`, {deltas:,} deltas", command("ask", f"stream {deltas}", expect=jobs.counted(deltas)), None)
@@ -90,6 +70,34 @@ def with_the_built_in_agent(bench):
     yield row(f"`show END`, the oldest of {count:,} threads", command("show", oldest[-8:], expect="oldest"), None)
 
 
+def in_worktrees(bench):
+    server, by_hand = bench.server(Supervised, "builtin"), "`git worktree add`, then `ask`"
+    server.start()
+
+    def git(*words):
+        return server.run("git", "-c", "user.name=bench", "-c", "user.email=bench@localhost", *words)
+
+    def ask(*options):
+        return server.senpid("ask", *options, "say", word := bench.word(), expect=word)
+
+    def add_and_ask():
+        return git("worktree", "add", folder := bench.folder / bench.word()) + ask("-C", folder)
+
+    git("init")
+    made = 0
+    for files in (1, bench.size(2000)):
+        for number in range(made, files):
+            (folder := server.project / str(number // 20)).mkdir(exist_ok=True)
+            (folder / bench.word()).write_text(bench.word(500))
+        made = files
+        git("add", ".")
+        git("commit", "--message", "more")
+        samples = bench.sample(
+            5, {SENPID: (ask, "--worktree"), by_hand: (add_and_ask,)}, lambda job, *words: job(*words)
+        )
+        yield Row(f"`ask --worktree`, {files:,} file{'s' * (files > 1)}", samples, floor(1.5, by_hand))
+
+
 def while_jobs_run(bench):
     """The supervisor is new, so it knows the state of no stored thread."""
     server, stored, busy = bench.server(Supervised, "builtin"), bench.size(50_000), bench.size(20)
@@ -97,7 +105,7 @@ def while_jobs_run(bench):
     server.stop()
     add_older_threads(server.site.instance.store_file, template, [bench.word(40) for _ in range(stored - 1)])
     _, client = server.start()
-    row, command = beside_status(bench, server)
+    row, command = jobs.beside_status(bench, server)
 
     def start_job(script, **settings):
         thread = client.call("thread/start", server.thread_params() | settings)["thread"]["id"]
@@ -131,7 +139,7 @@ def while_jobs_run(bench):
     name = f"`top`, {stored:,} threads and {busy} that each start a command every 2 s"
     samples = bench.sample(7, {SENPID: ()}, lambda: watch_top(server, busy, 0)[0])
     yield Row(f"{name}: the first screen", samples, Target(500))
-    samples = bench.sample(3, {SENPID: ()}, lambda: watch_top(server, busy, 0.1 if bench.smoke else 10)[1], warm_up=0)
+    samples = bench.sample(3, {SENPID: ()}, lambda: watch_top(server, busy, 0.1 if bench.smoke else 6)[1], warm_up=0)
     yield Row(f"{name}: its share of a core", samples, Target(3), "%")
     server.senpid("stop", "--now")
 
@@ -163,35 +171,3 @@ def watch_top(server, working, seconds):
             top.kill()
             os.close(ours)
             os.close(theirs)
-
-
-def with_codex(bench):
-    """`codex exec` has a home of its own, and no server running in it."""
-    ours, theirs = bench.server(Supervised, "codex"), bench.server(Bare, "codex")
-    _, client = ours.start()
-    for _ in range(count := bench.size(50)):
-        latest = ours.used_thread(client)
-    ours.senpid("restart")
-    beside, command = beside_status(bench, ours)
-    yield beside(
-        f"`threads`, of {count} that have not worked since, with Codex behind", command("threads", expect=latest)
-    )
-    yield beside("`wait`, one turn, with Codex behind", command("wait", latest, expect="hello"))
-    yield beside("`show`, one turn, with Codex behind", command("show", latest, expect="hello"))
-    word, deltas = bench.word(), bench.size(jobs.DELTAS)
-
-    def row(name, words, prompt, expect, target, count=9):
-        sides = {SENPID: (ours, *words), CODEX: (theirs, codex.CODEX, "exec", "--skip-git-repo-check")}
-        samples = bench.sample(count, sides, lambda server, *argv: server.run(*argv, prompt, expect=expect))
-        return Row(f"{name}, with Codex behind", samples, target)
-
-    ask, stand_in = (daemon.SENPID, "ask"), (f"{daemon.SENPID}-codex", "exec", "--skip-git-repo-check")
-    yield row("`ask`, one word", ask, f"say {word}", word, faster(1))
-    yield row("`senpid-codex exec`, one word", stand_in, f"say {word}", word, faster(1))
-    burst = (f"stream {deltas}", jobs.counted(deltas), faster(1), 3)
-    yield row(f"`ask`, {deltas:,} deltas, which `codex exec` does not stream", ask, *burst)
-    yield row(f"`ask --events`, {deltas:,} deltas", (*ask, "--events"), *burst)
-    for server in (ours, theirs):
-        with open(f"{server.env['CODEX_HOME']}/config.toml", "a") as config:
-            config.write(MCP_SERVER)
-    yield row("`ask`, one word, an MCP server", ask, f"say {word}", word, faster(2), 5)

@@ -2,17 +2,16 @@
 
 import sys
 
-from tests.bench.client import now
-from tests.bench.rows import SENPID, Row, Target, column
+from tests.bench.rows import SENPID, Row, Target, column, floor
 from tests.bench.servers import Bare, Supervised
 
 BUILTIN = "builtin"
 RECOVERY_SECONDS = 5
 CLI_IMPORTS = "the CLI's imports"
 SUPERVISOR_IMPORTS = "the supervisor's imports"
-OWN_START = "the backend's own start"
+OWN_START = "the backend killed and started by hand"
 FLOORS = {
-    CLI_IMPORTS: "import click, json, socket, platformdirs",
+    CLI_IMPORTS: "import click, json, os, socket; os._exit(0)",  # `status` too leaves without Python's clean-up
     SUPERVISOR_IMPORTS: "import asyncio, click, json, msgspec, platformdirs, psutil, tomllib,"
     " websockets.asyncio.client, websockets.asyncio.server",
 }
@@ -22,10 +21,10 @@ def measure(bench):
     servers = {SENPID: bench.server(Supervised, "codex"), BUILTIN: bench.server(Supervised, "builtin")}
     servers |= {name: bench.server(manager, "codex") for name, manager in bench.managers.items()}
 
-    def beside(count, job, floor, **options):
+    def beside(count, job, imports, **options):
         """Sample `job` for each manager, in turn with a Python that only imports."""
         sides = {side: (job, server) for side, server in servers.items()}
-        sides[floor] = (lambda server: (server.run(sys.executable, "-c", FLOORS[floor]),) * 2, servers[SENPID])
+        sides[imports] = (lambda server: (server.run(sys.executable, "-c", FLOORS[imports]),) * 2, servers[SENPID])
         return bench.sample(count, sides, lambda job, server: job(server), **options)
 
     def for_both_backends(name, samples, target):
@@ -43,26 +42,21 @@ def measure(bench):
         server.start()
     statuses = column(beside(25, lambda server: (server.status(),), CLI_IMPORTS, seconds=1), 0)
     del statuses[BUILTIN]
-    yield Row("`status`", statuses, Target(1.3, CLI_IMPORTS))
-    yield from for_both_backends("`start`, until `initialize`", column(cycles, 0), Target(2, SUPERVISOR_IMPORTS))
+    yield Row("`status`", statuses, floor(1.3, CLI_IMPORTS))
+    yield from for_both_backends("`start`, until `initialize`", column(cycles, 0), floor(2, SUPERVISOR_IMPORTS))
     stops = column(cycles, 1) | {"`status`": statuses[SENPID]}
     del stops[SUPERVISOR_IMPORTS]
     yield from for_both_backends("`stop`, idle", stops, Target(2, "`status`"))
 
     def recover(server):
-        if isinstance(server, Bare):
-            began = now()
-            server.start()[1].call("thread/list", {"limit": 1})
-            took = now() - began
-            server.stop()
-            return took
-        if isinstance(server, Supervised):  # a second crash in a row would be held back on purpose
+        if isinstance(server, Supervised | Bare):  # senpid holds back the start after a second crash in a row
             server.stop()
             server.start()
         return server.recover(server.connect(), RECOVERY_SECONDS)
 
     builtin = servers.pop(BUILTIN)
     for kind, name, sides in (("codex", "Codex", servers), ("builtin", "built-in", {SENPID: builtin})):
-        sides = {side: (server,) for side, server in (sides | {OWN_START: bench.server(Bare, kind)}).items()}
+        (bare := bench.server(Bare, kind)).start()
+        sides = {side: (server,) for side, server in (sides | {OWN_START: bare}).items()}
         samples = bench.sample(7, sides, recover, seconds=2)
-        yield Row(f"serving again after SIGKILL, {name} behind", samples, Target(1.5, OWN_START))
+        yield Row(f"serving again after SIGKILL, {name} behind", samples, floor(1.5, OWN_START))

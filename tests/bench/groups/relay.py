@@ -6,7 +6,7 @@ from functools import partial
 from tests.bench import jobs
 from tests.bench.client import check
 from tests.bench.harness import started
-from tests.bench.rows import SENPID, Row, Target
+from tests.bench.rows import SENPID, Row, floor
 from tests.bench.servers import Bare, Supervised
 
 DIRECT = "Codex direct"
@@ -15,9 +15,9 @@ DIRECT = "Codex direct"
 def measure(bench):
     sides = started({SENPID: bench.server(Supervised, "codex"), DIRECT: bench.server(Bare, "codex")})
     yield Row("trivial request", bench.sample(2000, sides, jobs.ping, warm_up=50))
-    yield Row("one-word turn", bench.sample(60, sides, jobs.one_word_turns(bench)), Target(1.1, DIRECT))
+    yield Row("one-word turn", bench.sample(60, sides, jobs.one_word_turns(bench)), floor(1.1, DIRECT))
     deltas = bench.size(jobs.DELTAS)
-    yield Row(f"{deltas:,} deltas at once", bench.sample(7, sides, partial(jobs.burst, deltas)), Target(1.3, DIRECT))
+    yield Row(f"{deltas:,} deltas at once", bench.sample(7, sides, partial(jobs.burst, deltas)), floor(1.3, DIRECT))
 
     file = bench.folder / "large"
     file.write_bytes(bench.random.randbytes(bench.size(120_000_000)))

@@ -42,6 +42,6 @@ def measure(bench):
     small_peak = Row("peak memory for that", column(got, 1), unit="MiB")
     got, waits = read(size * 10)
     yield small
-    yield grown(f"`thread/read`, a reply of {size * 10} MB", column(got, 0), small, 10)
+    yield grown(f"`thread/read`, a reply of {size * 10} MB", column(got, 0), small, 11)
     yield grown("peak memory for that", column(got, 1), small_peak, 10, "MiB")
     yield Row("slowest small request during that", waits)

@@ -3,47 +3,52 @@
 import socket
 import time
 
-from tests.bench import jobs
 from tests.bench.client import PATIENCE_SECONDS, check, now
-from tests.bench.rows import CODEX, SENPID, Row, Target
+from tests.bench.rows import CODEXES, SENPID, Row, Target, faster, floor
 from tests.bench.servers import Bare, Supervised
 from tests.support.daemon import SENPID as COMMAND
 
-OWN_START = "the backend's own start and resume"
+OWN_START = "the backend started by hand"
+STOPPED = "senpid's backend is stopped; the others keep Codex running"
 IDLE_SECONDS = 20
+THREADS = 20
 
 
 def measure(bench):
-    yield from idle(bench)
+    yield from idle_and_woken(bench)
+    yield from wake(bench, at_rest(bench, bench.server(Supervised, "builtin")), {}, "built-in")
     yield socket_activated(bench)
-    for kind, name in (("codex", "Codex"), ("builtin", "built-in")):
-        yield from wake(bench, kind, name)
 
 
-def idle(bench):
-    managers = {SENPID: Supervised, CODEX: Bare} | bench.managers
-    servers = {side: bench.server(manager, "codex") for side, manager in managers.items()}
-    threads = bench.size(20)
+def at_rest(bench, server):
+    """The server, its client, which stays connected, and the threads that it has used."""
+    _, client = server.start()
+    threads = [server.used_thread(client) for _ in range(bench.size(THREADS))]
+    if isinstance(server, Supervised):
+        server.senpid("sleep")  # as it does by itself after the idle timeout
+    return server, client, threads
 
-    def come_to_rest(server):
-        """Its client stays connected."""
-        jobs.use_threads(server, server.start()[1], threads)
-        if isinstance(server, Supervised):
-            server.senpid("sleep")  # as it does by itself after the idle timeout
+
+def idle_and_woken(bench):
+    """One instance of senpid gives all of these rows, so the wake is the price of that memory."""
+
+    def peers():
+        return bench.peers() | {side: bench.server(manager, "codex") for side, manager in bench.managers.items()}
 
     def memory_alone(server):
         """One at a time, or they would share Codex's pages."""
-        come_to_rest(server)
+        at_rest(bench, server)
         memory = server.memory()
         server.close()
         return memory
 
-    sides = {side: (bench.server(manager, "codex"),) for side, manager in managers.items()}
-    memory = bench.sample(1, sides, memory_alone, warm_up=0)
-    yield Row(f"memory when idle, {threads} used threads", memory, Target(1 / 6, CODEX), "MiB")
+    memory = bench.sample(1, {side: (server,) for side, server in peers().items()}, memory_alone, warm_up=0)
+    ours = at_rest(bench, bench.server(Supervised, "codex"))
+    memory[SENPID] = [ours[0].memory()]
+    yield Row(f"memory when idle, {bench.size(THREADS)} used threads", memory, faster(6), "MiB", STOPPED)
 
-    for server in servers.values():
-        come_to_rest(server)
+    sides = {SENPID: ours} | {side: at_rest(bench, server) for side, server in peers().items()}
+    servers = {side: server for side, (server, *_) in sides.items()}
     seconds = 0.1 if bench.smoke else IDLE_SECONDS
     time.sleep(seconds / 10)
     before = {side: server.context_switches() for side, server in servers.items()}
@@ -52,9 +57,10 @@ def idle(bench):
         side: [sum(count - before[side].get(task, 0) for task, count in server.context_switches().items() if count)]
         for side, server in servers.items()
     }
-    yield Row(f"wake-ups in {seconds:g} idle seconds", wake_ups, Target(10), "")
-    for server in servers.values():
-        server.close()
+    yield Row(f"wake-ups in {seconds:g} idle seconds", wake_ups, Target(10), "", STOPPED)
+    for side in bench.managers:
+        servers[side].close()
+    yield from wake(bench, ours, {side: sides[side] for side in CODEXES if side in sides}, "Codex")
 
 
 def socket_activated(bench):
@@ -73,32 +79,31 @@ def socket_activated(bench):
     return Row("memory with socket activation and no client", {SENPID: [server.memory()]}, Target(0), "MiB")
 
 
-def wake(bench, kind, name):
-    sides = {}
-    for side, manager in ((SENPID, Supervised), (OWN_START, Bare)):
-        server = bench.server(manager, kind)
-        _, client = server.start()
-        sides[side] = (server, client, server.used_thread(client))
+def wake(bench, ours, running, name):
+    """`running` has the peers, which never sleep."""
+    by_hand = at_rest(bench, bench.server(Bare, ours[0].kind))
 
-    def after_wake(job):
-        def measure(server, client, thread):
-            if isinstance(server, Supervised):
+    def after_wake(job, *, needs_thread):
+        def measure(server, client, threads):
+            thread = bench.random.choice(threads)
+            if server is ours[0]:
                 server.senpid("sleep")
-                began = now()
-            else:
+            elif server is by_hand[0]:
                 server.stop()
-                began = now()
+            began = now()
+            if server is by_hand[0]:
                 _, client = server.start()
-                client.call("thread/resume", {"threadId": thread, "excludeTurns": True})
+                if needs_thread:
+                    client.call("thread/resume", {"threadId": thread, "excludeTurns": True})
             job(client, thread)
             return now() - began
 
-        return bench.sample(5, sides, measure)
+        return bench.sample(7, {SENPID: ours, OWN_START: by_hand} | running, measure)
 
     def read(client, thread):
-        status = client.call("thread/read", {"threadId": thread})["thread"]["status"]
-        check(status["type"] == "idle", "the thread is not loaded")
+        check(client.call("thread/read", {"threadId": thread})["thread"]["id"] == thread, "the thread is wrong")
 
-    yield Row(f"wake from sleep, {name} behind", after_wake(read), Target(1.5, OWN_START))
-    turn = after_wake(lambda client, thread: client.say(thread, bench.word()))
-    yield Row(f"first turn after a wake, {name} behind", turn, Target(1.5, OWN_START))
+    target, unlike = floor(1.5, OWN_START), STOPPED if running else ""
+    yield Row(f"first read after a sleep, {name} behind", after_wake(read, needs_thread=False), target, unlike=unlike)
+    turn = after_wake(lambda client, thread: client.say(thread, bench.word()), needs_thread=True)
+    yield Row(f"first turn after a sleep, {name} behind", turn, target, unlike=unlike)

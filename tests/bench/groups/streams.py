@@ -7,7 +7,7 @@ from functools import partial
 from tests.bench import jobs
 from tests.bench.client import TURN_ENDED, check, longest_wait, now, read_until
 from tests.bench.harness import started
-from tests.bench.rows import CODEX, Row, Target, column, faster, grown
+from tests.bench.rows import SENPID, Row, Target, column, faster, grown
 from tests.support.model import Reply, ScriptedModel, Verbatim, encode
 
 PAUSE_SECONDS = 0.01
@@ -25,9 +25,11 @@ def bursts(bench):
 
     def heard_by(clients, samples):
         crowds = {side: (*pair, [pair[0].connect() for _ in range(clients - 1)]) for side, pair in sides.items()}
-        return bench.sample(samples, crowds, burst, warm_up=0, seconds=6)
+        return bench.sample(samples, crowds, burst, warm_up=0, seconds=4)
 
-    one = Row(f"{deltas:,} deltas at once, 1 client", bench.sample(7, sides, burst), faster(4))
+    one = Row(
+        f"{deltas:,} deltas at once, 1 client", bench.sample(7, sides, burst), faster(4), unlike=jobs.FEWER_FRAMES
+    )
     yield one
 
     def beside_burst(server, client):
@@ -38,10 +40,9 @@ def bursts(bench):
         return longest
 
     yield Row("slowest small request during that", bench.sample(5, sides, beside_burst, warm_up=0, seconds=3))
-    yield Row(f"{deltas:,} deltas at once, 8 clients", heard_by(8, 5), faster(10))
+    yield Row(f"{deltas:,} deltas at once, 8 clients", heard_by(8, 5), faster(10), unlike=jobs.FEWER_FRAMES)
     many = bench.size(64)
-    if not bench.patient:
-        del sides[CODEX]
+    sides = {SENPID: sides[SENPID]}  # one sample of Codex takes most of a minute
     yield grown(f"{deltas:,} deltas at once, {many} clients", heard_by(many, 3), one, many)
 
 

@@ -10,13 +10,12 @@ from senpid.server.ids import new_id
 from senpid.server.store import history, threads
 from tests.bench.client import check
 from tests.bench.harness import started
-from tests.bench.rows import SENPID, Row, Target, faster
+from tests.bench.rows import SENPID, SMALL, Row, faster, growth
 from tests.bench.servers import Supervised
 
 PAGE = 25
 LARGE = "large"
-SMALL = "the small size"
-SAME_TIME = Target(1.25, SMALL)
+SAME_TIME = growth(1.25)
 
 
 def measure(bench):
@@ -61,9 +60,9 @@ def measure(bench):
         check([hit["thread"]["preview"].split()[1] for hit in page["data"]] == [name], "the search is wrong")
         return took
 
-    samples = bench.sample(50, sides, search, seconds=5)
+    samples = bench.sample(50, sides, search)
     small, large = both_sizes("`thread/search`", samples)
-    large.target = Target(round(many / few), SMALL)
+    large.target = growth(round(many / few))
     yield from (small, large)
 
 
