@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from senpid.instance.backends import KINDS
 from senpid.instance.config import Config, InstanceConfig
 from senpid.instance.environment import BASELINE
 from senpid.instance.settings import load_settings
+from senpid.manage.doctor import _CHECKS as DOCTORS_CHECKS
 from senpid.supervisor.lifecycle import State
 from senpid_cli.main import COMMANDS
 from tests.acp.real_agents import obstacle, real_agent
@@ -74,7 +76,7 @@ def test_the_status_object_has_the_documented_members(senpid):
     assert documented.keys() == actual.keys() and documented["backend"].keys() == actual["backend"].keys()
 
 
-@pytest.mark.parametrize("name", ["config.md", "agent.md"])
+@pytest.mark.parametrize("name", ["config.md", "agent.md", "models.md"])
 def test_every_config_example_loads(senpid, name):
     blocks = re.findall(r"^```toml\n(.*?)^```", page(name), re.M | re.S)
     assert len(blocks) >= 2
@@ -89,7 +91,12 @@ def test_nothing_is_left_out():
     assert [name for name in BASELINE if f"`{name.upper()}`" not in page("config.md")] == []
     assert [state for state in State if f"| `{state}` |" not in page("continuity.md")] == []
     modules = [path.name for part in ("supervisor", "relay") for path in (ROOT / "senpid" / part).glob("[a-z]*.py")]
+    packages = [path.parent for top in ("senpid", "tests") for path in ROOT.glob(f"{top}/*/__init__.py")]
+    modules += [str(package.relative_to(ROOT)) for package in packages]
     assert [name for name in modules if f"`{name}`" not in page("architecture.md")] == []
+    assert [name for name in KINDS if f"`{name}`" not in page("config.md")] == []
+    assert [name for name in DOCTORS_CHECKS if f"`{name}`" not in page("services.md")] == []
+    assert [path.name for path in PAGES[1:] if f"{path.name})" not in page("../README.md")] == []
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
