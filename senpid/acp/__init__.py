@@ -8,7 +8,7 @@ A thread is one ACP session in a process of its own, and a turn is one prompt. F
     session.py     opening a session, and setting its model and mode
     updates.py     one prompt's updates as items, with tool_calls.py, changes.py and permissions.py
     engine.py      one thread's turns
-    engines.py     what the app-server needs of all threads, with methods.py and catalog.py
+    engines.py     what the app-server needs of all threads, with methods.py, catalog.py and crowd.py
 
 presets.py holds what is known of particular agents, and rights.py what a thread's settings mean for them.
 """

@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from senpid.acp.crowd import Crowd
 from senpid.acp.options import Choice
 from senpid.acp.presets import Program
 from senpid.acp.session import AgentSession, Place
@@ -36,7 +37,8 @@ class Offer(Struct):
 
 
 class Catalog:
-    def __init__(self, program: Program, folder: Path) -> None:
+    def __init__(self, program: Program, crowd: Crowd, folder: Path) -> None:
+        self._crowd = crowd
         self._program, self._folder, self._file = program, folder, folder / "offer.json"
         self._asking: asyncio.Task[None] | None = None
         self.known: Offer | None = None
@@ -74,8 +76,9 @@ class Catalog:
         make_private_folder(empty := self._folder / "empty")
         session = AgentSession(self._program, Place(str(empty), os.environ))
         try:
-            await session.start()
-            await session.open()
+            async with self._crowd.starting():
+                await session.start()
+                await session.open()
             self.learn(session)
         except TurnFailure as failure:
             log.warning("cannot list the agent's models: %s", failure)

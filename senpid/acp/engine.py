@@ -7,16 +7,18 @@ and the effort, since an agent that has restarted may have forgotten them.
 
 import asyncio
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from senpid.acp.catalog import DEFAULT, Catalog
+from senpid.acp.crowd import Crowd
 from senpid.acp.messages import PromptEnd
 from senpid.acp.options import CATEGORIES, Category
 from senpid.acp.presets import Program, Setup
-from senpid.acp.prompts import blocks_of, text_block
+from senpid.acp.prompts import as_message, blocks_of, command_in, text_block
 from senpid.acp.rights import Rights, rights_of
 from senpid.acp.session import AgentSession, Place
 from senpid.acp.updates import Updates
@@ -45,20 +47,28 @@ class Stored(Struct, frozen=True):
     has_answered: bool = False  # before that, an agent may not have stored the session
 
 
+class Shared(NamedTuple):
+    """What all threads of an instance have in common."""
+
+    program: Program
+    catalog: Catalog
+    crowd: Crowd
+
+
 class AcpEngine:
     """`earlier` is done once the thread's last process has gone: two must never hold one session."""
 
     def __init__(
         self,
-        program: Program,
-        catalog: Catalog,
+        shared: Shared,
         thread: ThreadState,
         session: Session,
         notes: Sequence[Entry],
         earlier: asyncio.Event | None,
     ) -> None:
         self.closed = asyncio.Event()
-        self._program, self._catalog, self._thread, self._session = program, catalog, thread, session
+        self._program, self._catalog, self._crowd = shared
+        self._thread, self._session = thread, session
         self._notes = list(notes)  # for the next prompt: the user's own commands, and injected messages
         self._earlier = earlier
         self._stored: Stored | None = msgspec.json.decode(thread.load_engine_state(), type=Stored | None)
@@ -85,6 +95,7 @@ class AcpEngine:
             if self._earlier:
                 await self._earlier.wait()
             if self._agent:
+                self._crowd.forget(self._agent)
                 await self._agent.close(delete=not self._thread.record.key)
         finally:
             self.closed.set()
@@ -101,8 +112,8 @@ class AcpEngine:
             agent = await self._running_agent(host, settings, rights)
             await self._restate(host, agent)
             blocks = blocks_of(inputs, settings.cwd, agent.takes_images)
-            if not blocks[0].get("text", "").startswith("/"):  # a slash command must stand alone
-                blocks = [*self._take_notes(host, settings), *blocks]
+            if not await agent.has_command(command_in(blocks)):  # a slash command must stand alone
+                blocks = as_message([*self._take_notes(host, settings), *blocks])
             await self._prompt(host, agent, blocks, rights, compacts)
         except TurnFailure as failure:
             if failure.cause == "unauthorized" and self._agent and not self._thread.cannot_resume:
@@ -111,14 +122,20 @@ class AcpEngine:
         finally:
             if self._agent and self._agent.is_open:
                 self._catalog.learn(self._agent)
+                self._crowd.note_idle(self._agent, self._is_spare)
             elif self._agent:
                 self._agent.connection.fail("could not open its session")
+
+    def _is_spare(self) -> bool:
+        """An ephemeral thread's agent is still needed, to delete its session."""
+        return bool(self._thread.record.key) and not (self._thread.subscribers or self._thread.cannot_resume)
 
     async def _running_agent(self, host: EngineHost, settings: Settings, rights: Rights) -> AgentSession:
         setup = self._program.preset.setups.get(rights.level, Setup())
         more_folders = [root for root in settings.roots if root != settings.cwd]
         place = Place(settings.cwd, setup.environment(self._session.environment), more_folders, setup.session_meta)
         if agent := self._agent:
+            self._crowd.forget(agent)
             if agent.is_open and (agent.place == place or self._thread.cannot_resume):
                 return agent
             await agent.close()
@@ -126,13 +143,15 @@ class AcpEngine:
             await self._earlier.wait()
         agent = self._agent = AgentSession(self._program, place)
         agent.connection.on_failure = lambda: self._thread.set_cannot_resume(False)  # nothing is left to lose
-        await agent.start()
-        if not await self._resume(agent):
+        async with self._crowd.starting():
+            await agent.start()
+            if await self._resume(agent):
+                return agent
             if self._stored and self._stored.has_answered:
                 host.warning(_FORGOTTEN)
             await agent.open()
-            own = {category: option.current for category, option in agent.options.items()}
-            self._store(Stored(agent.id, own | (self._stored.own if self._stored else {})))
+        own = {category: option.current for category, option in agent.options.items()}
+        self._store(Stored(agent.id, own | (self._stored.own if self._stored else {})))
         return agent
 
     async def _resume(self, agent: AgentSession) -> bool:

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from senpid.acp import rights
 from senpid.acp.catalog import DEFAULT, Catalog
-from senpid.acp.engine import AcpEngine
+from senpid.acp.crowd import Crowd
+from senpid.acp.engine import AcpEngine, Shared
 from senpid.acp.methods import AcpMethods
 from senpid.acp.presets import Program
 from senpid.agent.engine import Engine
@@ -30,12 +31,14 @@ class AcpEngines:
 
     def __init__(self, program: Program, folder: Path) -> None:
         self._program = program
-        self._catalog = Catalog(program, folder)
+        crowd = Crowd()
+        self._catalog = Catalog(program, crowd, folder)
+        self._shared = Shared(program, self._catalog, crowd)
         self._closed: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()  # of each thread's last engine
         self._warned: WeakSet[Connection] = WeakSet()
 
     def new(self, thread: ThreadState, session: Session, context: Sequence[Entry]) -> Engine:
-        engine = AcpEngine(self._program, self._catalog, thread, session, context, self._closed.get(thread.id))
+        engine = AcpEngine(self._shared, thread, session, context, self._closed.get(thread.id))
         self._closed[thread.id] = engine.closed
         return engine
 

@@ -199,6 +199,18 @@ class UpdateKind(Message):
     session_update: str
 
 
+class Retry(Struct):
+    """Not a part of ACP, which has no word for a failed request to the model. Claude's adapter can send it."""
+
+    attempt: int
+    max_retries: int
+    error_status: int | None = None
+
+
+class RetryNotification(Message):
+    message: Retry
+
+
 class PermissionOption(Message):
     option_id: str
     kind: str

@@ -37,6 +37,7 @@ class Preset(NamedTuple):
     setups: Mapping[Level, Setup] = {}  # an agent with none for "read-only" cannot be made so
     commands: tuple[str, ...] = ()  # slash commands that it has, whether or not it lists them
     login: str | None = None
+    retry_notification: str | None = None  # the method by which it says that it will ask its model again
 
     def is_within(self, mode: str, limit: str) -> bool:
         """Whether `mode` is known to be no wider than `limit`."""
@@ -58,22 +59,28 @@ class Program(NamedTuple):
         return os.path.basename(self.command[0])
 
 
-def _claude(**settings: object) -> Setup:
-    # By default, its plan mode lets a classifier approve commands.
-    return Setup(session_meta={"claudeCode": {"options": {"settings": {"useAutoModeDuringPlan": False, **settings}}}})
+def _claude(**options: object) -> Setup:
+    # By default, its plan mode lets a classifier approve commands. And it retries a wrong key for minutes, in silence.
+    usual = {"settings": {"useAutoModeDuringPlan": False}}
+    retries = [{"type": "system", "subtype": "api_retry"}]
+    return Setup(session_meta={"claudeCode": {"options": merged(usual, options), "emitRawSDKMessages": retries}})
+
+
+# Its plan mode makes worktrees, and runs the commands that the user's rules allow. An `ask` rule beats those, and not
+# a `deny`. It usually searches with commands, and has tools for that only when they are named.
+_CLAUDE_WRITERS = ("Bash", "Monitor", "mcp__*", "EnterWorktree", "Agent(isolation:*)", "Workflow", "CronCreate")
+_CLAUDE_READ_ONLY = _claude(
+    settings={"permissions": {"ask": _CLAUDE_WRITERS}}, allowedTools=("Grep(./**)", "Glob(./**)")
+)
 
 
 CLAUDE = Preset(
     modes=("plan", "default", "acceptEdits", "auto", "bypassPermissions"),
     asking_mode="default",
-    setups={
-        # Its plan mode runs the commands that the user's rules allow. An `ask` rule beats those, and not a `deny`.
-        "read-only": _claude(permissions={"ask": ["Bash", "mcp__*"]}),
-        "asking": _claude(),
-        "unrestricted": _claude(),
-    },
+    setups={"read-only": _CLAUDE_READ_ONLY, "asking": _claude(), "unrestricted": _claude()},
     commands=("compact",),
-    login="log in with `claude auth login`, or set ANTHROPIC_API_KEY",
+    login="log in with `claude-agent-acp --cli auth login`, or set ANTHROPIC_API_KEY",
+    retry_notification="_claude/sdkMessage",
 )
 
 # In opencode the last rule that matches wins, and rules from the environment come after the user's, so ours would

@@ -74,6 +74,10 @@ class AgentProcess(asyncio.SubprocessProtocol):
         texts = (self.safe(line[: 2 * _LAST_LINE_BYTES].decode(errors="replace").rstrip()) for line in lines)
         return "".join(f"\n  {text[:_LAST_LINE_BYTES]}" for text in texts)
 
+    @property
+    def is_ending(self) -> bool:
+        return self._ending is not None
+
     def end(self, *, at_once: bool = False) -> asyncio.Task[None]:
         """The task is done when it and all that it started have gone."""
         self._ending = self._ending or asyncio.create_task(self._end(at_once))

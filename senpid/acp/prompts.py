@@ -21,6 +21,17 @@ def blocks_of(inputs: Sequence[Input], cwd: str, takes_images: bool) -> list[Jso
     return [_block(part, cwd, takes_images) for part in inputs]
 
 
+def command_in(blocks: Sequence[Json]) -> str | None:
+    """The name of the slash command that an agent would take these for."""
+    text = "".join(block.get("text", "") for block in blocks).lstrip()
+    return text.split(maxsplit=1)[0].removeprefix("/") if text.startswith("/") else None
+
+
+def as_message(blocks: list[Json]) -> list[Json]:
+    """opencode drops a prompt that looks like a command it does not have, such as one that starts with a path."""
+    return blocks if command_in(blocks) is None else [text_block("The user's message:\n\n"), *blocks]
+
+
 def _block(part: Input, cwd: str, takes_images: bool) -> Json:
     if isinstance(part, TextInput):
         return text_block(part.text)

@@ -21,6 +21,7 @@ from senpid.protocol.errors import RpcError
 from senpid.protocol.types import Json
 
 _CANCEL_SECONDS = 5.0
+_COMMANDS_SECONDS = 2.0  # an agent lists its commands just after it has opened a session, if it has any
 _MAX_ERROR_CHARACTERS = 2000
 # senpid offers no files and no terminals: the agent runs on this machine, and has its own.
 _CAPABILITIES = {"session": {"compaction": {}, "notices": {}}, "_meta": {"terminal_output_delta": True}}
@@ -28,6 +29,7 @@ _CAPABILITIES = {"session": {"compaction": {}, "notices": {}}, "_meta": {"termin
 _read_notification, _read_kind = reader(messages.Notification), reader(messages.UpdateKind)
 _read_mode, _read_commands = reader(messages.CurrentMode), reader(messages.Commands)
 _read_permission, _read_state = reader(PermissionRequest), reader(SessionState)
+_read_retry = reader(messages.RetryNotification)
 
 
 class Place(NamedTuple):
@@ -45,6 +47,8 @@ class Listener(Protocol):
     def update(self, kind: str, update: Raw) -> None: ...
 
     def mode_changed(self, mode: str) -> None: ...
+
+    def retrying(self, retry: messages.Retry) -> None: ...
 
     def permission_requested(self, request: PermissionRequest, respond: Callable[[str | None], None]) -> None: ...
 
@@ -66,10 +70,11 @@ class AgentSession:
         self._program = program
         self._logins: list[messages.Described] = []
         self._listener: Listener | None = None
+        self._listed_commands = asyncio.Event()
 
     @property
     def is_open(self) -> bool:
-        return bool(self.id) and self.connection.failure is None
+        return bool(self.id) and not self.connection.process.is_ending
 
     @property
     def takes_images(self) -> bool:
@@ -144,6 +149,13 @@ class AgentSession:
             hint = f"it offers {clip(', '.join(option.ids), _MAX_ERROR_CHARACTERS)}"
             raise self._refusal(f"refused the {noun} `{value}`", error, hint) from None
 
+    async def has_command(self, name: str | None) -> bool:
+        if name is None or name in self._program.preset.commands:
+            return name is not None
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._listed_commands.wait(), _COMMANDS_SECONDS)
+        return name in (self.commands or ())
+
     async def prompt(self, blocks: Sequence[Json], listener: Listener) -> PromptEnd:
         """If this is cancelled, so is the prompt. An agent that does not obey that soon is ended."""
         self.connection.process.forget_last_words()
@@ -192,6 +204,9 @@ class AgentSession:
                 self._listener.permission_requested(request, lambda option: self._respond(request_id, option))
             else:  # between turns there is nobody to ask
                 self._respond(request_id, None)
+        elif message.id is None and message.method == self._program.preset.retry_notification:
+            if self._listener:
+                self._listener.retrying(_read_retry(message.params).message)
         else:
             return False
         return True
@@ -203,6 +218,7 @@ class AgentSession:
     def _update(self, kind: str, update: Raw) -> None:
         if kind == "available_commands_update":
             self.commands = [command.name for command in _read_commands(update).available_commands]
+            self._listed_commands.set()
         elif kind in ("current_mode_update", "config_option_update"):
             before = self.mode
             if kind == "config_option_update":

@@ -1,6 +1,7 @@
 """All that an agent says during one prompt, as the items and notifications of a turn."""
 
 from collections.abc import Callable, Hashable
+from http import HTTPStatus
 from typing import Literal
 
 from msgspec import Raw
@@ -13,7 +14,7 @@ from senpid.acp.presets import Program
 from senpid.acp.rights import Rights
 from senpid.acp.tool_calls import ToolCalls
 from senpid.agent.engine import EngineHost, Step
-from senpid.agent.host import TokenUsage
+from senpid.agent.host import TokenUsage, TurnFailure
 from senpid.agent.items import AgentMessage, ContextCompaction, Plan, Reasoning
 
 _STEP_STATES: dict[str, Literal["inProgress", "completed"]] = {"in_progress": "inProgress", "completed": "completed"}
@@ -37,7 +38,7 @@ class Updates:
         on_mode: Callable[[str], None],
     ) -> None:
         self.has_proposed_plan = False
-        self._host, self._on_mode = host, on_mode
+        self._host, self._program, self._on_mode = host, program, on_mode
         self._is_planning = rights.mode == program.preset.plan_mode
         self._calls = ToolCalls(host, cwd, program.name)
         self._permissions = Permissions(host, self._calls, rights, accepted, on_cancel)
@@ -112,6 +113,13 @@ class Updates:
 
     def mode_changed(self, mode: str) -> None:
         self._on_mode(mode)
+
+    def retrying(self, retry: messages.Retry) -> None:
+        status = retry.error_status
+        cause = f"got HTTP {status} from its model's server" if status else "cannot reach its model's server"
+        hint = self._program.preset.login if status == HTTPStatus.UNAUTHORIZED else None
+        failure = TurnFailure("other", f"{self._program.name} {cause}", hint, status)
+        self._host.retrying(failure, retry.attempt, retry.max_retries)
 
     def permission_requested(self, request: PermissionRequest, respond: Respond) -> None:
         self._end_speech()

@@ -53,7 +53,7 @@ def status_of(
             kind=settings.kind.name,
             state=backend.state,
             pid=process.pid if process and process.exit_code is None else None,
-            version=relay.backend_version,
+            version=None if settings.kind.speaks_acp else relay.backend_version,  # which would be senpid's own
             restarts=backend.lifecycle.restarts,
             memory_bytes=resident_bytes_of_tree(process.pid) if process else 0,
             binary=backend.program,

@@ -17,7 +17,8 @@ The last block of a prompt is the script, with one step on each line:
     die             exit, with last words
     fail            answer with an error
 
-AGENT_TRAITS holds any of: `forgetful` (no resume), `logged-out`, `stubborn` (it stays in its mode).
+AGENT_TRAITS holds any of: `forgetful` (no resume), `logged-out`, `stubborn` (it stays in its mode),
+`new` (it crashes if it starts beside another before any has opened a session).
 Sessions are files in HOME. As in real agents, a mode is lost when the process ends.
 """
 
@@ -34,6 +35,7 @@ import acp
 from acp import schema
 
 TRAITS = os.environ.get("AGENT_TRAITS", "").split()
+SET_UP = Path.home() / "set-up"
 MODES = ("plan", "default", "acceptEdits", "auto")
 OPTIONS = ("allow_always", "allow_once", "reject_always", "reject_once")
 
@@ -71,6 +73,7 @@ class Agent:
     async def new_session(self, cwd, **_):
         if "logged-out" in TRAITS:
             raise acp.RequestError.auth_required()
+        SET_UP.touch()
         self.id, self.cwd, self.prompts = uuid.uuid4().hex, cwd, []
         return acp.NewSessionResponse(session_id=self.id, **self.session_state())
 
@@ -159,4 +162,6 @@ class Agent:
 
 
 if __name__ == "__main__":
+    if "new" in TRAITS and not SET_UP.exists():
+        SET_UP.with_name("setting-up").mkdir()
     asyncio.run(acp.run_agent(Agent()))

@@ -6,6 +6,7 @@ import pytest
 
 from tests.acp.helpers import FULL_ACCESS, agents, ask, ask_to_run, failure, items, refusal, script, state, update
 from tests.support.daemon import is_alive
+from tests.support.peer import Peer
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -110,6 +111,14 @@ async def test_updates_become_items_and_requests_become_approvals(start):
         assert now["pid"] == pid and "42" in now["earlier"][-1] and "Be brief." in now["earlier"][0]
         assert sum("Be brief." in prompt for prompt in now["earlier"]) == 1
 
+        await peer.turn(
+            thread, update("available_commands_update", availableCommands=[{"name": "go", "description": ""}])
+        )
+        await peer.turn(thread, "/go on")
+        await peer.turn(thread, "/tmp is full")
+        listing, *rest = (await state(peer, thread))["earlier"][-4:]
+        assert "availableCommands" in listing and rest == ["/go on", "The user's message:\n\n", "/tmp is full"]
+
         assert "the model is away" in await failure(peer, thread, "fail")
         assert "refused" in await failure(peer, thread, "end refusal")
         picture = {"threadId": thread, "input": [{"type": "image", "url": "data:image/png;base64,AAAA"}]}
@@ -156,6 +165,20 @@ async def test_a_thread_sleeps_and_resumes_its_session_with_its_choices(senpid, 
         child = int(await peer.turn(blank, script("mode plan", "child")))
         await until(lambda: not is_alive(child) and not agents(senpid))
         assert (await state(peer, blank))["mode"] == "plan"  # the agent's own choice is restated too
+
+
+async def test_the_environment_of_a_client_with_no_process_here(senpid, start):
+    variables = senpid.folder / "variables"
+    variables.write_text("")
+    senpid.configure(f'[instances.default]\nenv_file = "{variables}"\n')
+    senpid.env["COLOUR"] = "the daemon's"
+    status = start("--listen", "ws://127.0.0.1:0", "--ws-auth", "off").status()
+    assert status["backend"]["version"] is None  # the app-server's would be taken for the agent's
+    async with Peer(next(url for url in status["listeners"] if url.startswith("ws:"))) as peer:
+        assert (await state(peer, await peer.start_thread()))["colour"] == "the daemon's"
+    variables.write_text("COLOUR=imposed\n")
+    await senpid.arun("reload")
+    assert json.loads((await senpid.arun("ask", "state", env={"COLOUR": "red"})).stdout)["colour"] == "imposed"
 
 
 async def test_an_agent_that_cannot_resume_is_not_put_to_sleep(start):
