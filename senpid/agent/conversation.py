@@ -39,6 +39,7 @@ from senpid.agent.tools.built_in import BUILT_IN
 from senpid.agent.tools.goal import UPDATE_GOAL
 from senpid.agent.tools.mcp import mcp_tools
 from senpid.agent.user_input import entries_for
+from senpid.errors import SenpidError
 from senpid.protocol.types import Json
 
 if TYPE_CHECKING:
@@ -80,10 +81,7 @@ class Conversation:
                     tools = self._tools(host)
                     calls = await self._step(host, self._request(host, tools, skills, output_schema))
                     await self._run_calls(host, tools, calls, diff, repetition)
-                    steering = host.take_steering()
-                    for message in steering:
-                        self._append(host, self._message(host, message, skills))
-                    if steering:
+                    if self._take_steering(host, skills):
                         repetition = Repetition()
                     elif not calls:
                         return
@@ -91,6 +89,16 @@ class Conversation:
             except (asyncio.CancelledError, TurnCancelled):
                 self._append(host, [*missing_results(self._transcript.entries), prompt.INTERRUPTED])
                 raise
+            except SenpidError:
+                self._repair(host)
+                self._take_steering(host, skills)  # its sender was told that it had arrived
+                raise
+
+    def _take_steering(self, host: Host, skills: Sequence[Skill]) -> bool:
+        messages = host.take_steering()
+        for message in messages:
+            self._append(host, self._message(host, message, skills))
+        return bool(messages)
 
     def cut_answer(self) -> None:
         if self._answering and not self._answering.expired():

@@ -73,6 +73,22 @@ async def test_steering_cuts_the_answer_and_reaches_the_model_within_the_turn(pe
     assert len(peer.events("turn/completed")) == 1
 
 
+async def test_a_steering_message_is_kept_if_the_turn_fails_before_it_is_read(site):
+    gate = site.project / "gate"
+    script = f"until [ -e {gate} ]; do sleep 0.02; done"  # and then it exits, with no answer
+    site.configure(f'[mcp_servers.t]\ncommand = "sh"\nargs = ["-c", "{script}"]\nrequired = true\n')
+    peer = await (await site.start()).connect()
+    thread = await peer.start_thread()
+    turn = await peer.start_turn(thread, "say first")
+    await peer.call("turn/steer", {"threadId": thread, "expectedTurnId": turn, "input": text_input("say second")})
+    gate.touch()
+    assert (await peer.ending(turn))["status"] == "failed"
+    assert [item["content"][0]["text"] for item in (await peer.history(thread))[0]["items"]] == [
+        "say first",
+        "say second",
+    ]
+
+
 async def test_an_interrupt_ends_the_turn_once_and_keeps_its_text(peer):
     thread = await peer.start_thread()
     turn = await held_turn(peer, thread)
