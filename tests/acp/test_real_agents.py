@@ -1,14 +1,19 @@
 """Claude's adapter and opencode, as people use them. CI installs only the first."""
 
+import contextlib
 import json
+import os
 
 import pytest
 
-from tests.acp.helpers import agents
+from tests.acp.helpers import agents, items
 from tests.acp.real_agents import obstacle, real_agent, shell_call
+from tests.jobs.helpers import git
 from tests.support.codex import CODEX, make_codex_home
-from tests.support.daemon import is_alive
+from tests.support.daemon import SENPID, is_alive
 from tests.support.model import call, steps
+from tests.support.pages import examples, run_shell
+from tests.support.peer import Peer
 from tests.support.terminal import Terminal, needs_terminal
 from tests.support.waiting import wait_until
 
@@ -101,3 +106,59 @@ async def test_jobs_and_rights(senpid, kind):
 
         await peer.turn(planning, shell_call(kind, "mkdir c"), sandboxPolicy={"type": "readOnly"})
         assert not (project / "c").exists()  # though the user's rule allows it
+        assert await peer.turn(planning, "/tmp is full\n\nsay no command") == "no command"
+
+
+@pytest.mark.anyio
+async def test_claude_from_the_manual_to_a_wrong_key(senpid):
+    if reason := obstacle("claude"):
+        pytest.skip(reason)
+    git(senpid.project, "init", "-q")
+    git(senpid.project, "commit", "-q", "--allow-empty", "-m", "Begin")
+    (senpid.project / "hay").write_text("needle\n")
+    with real_agent("claude", senpid):
+        env = senpid.env | {"PATH": f"{senpid.env['PATH']}:{os.path.dirname(SENPID)}"}
+        _, first_answer = examples("acp.md")["A first answer from Claude"]
+        output = run_shell(first_answer, env=env, cwd=senpid.project)
+        assert "\nhello\n" in output and "speaks ACP" in output
+
+        async with Peer(senpid.run("url", "-n", "claude").stdout.strip()) as peer:
+            thread = await peer.start_thread(cwd=str(senpid.project), sandbox="read-only", approvalPolicy="never")
+            aside = call("Agent", description="Aside", prompt="say hi", isolation="worktree")
+            outside = call("Grep", pattern="x", path=str(senpid.folder))
+            work = steps(call("EnterWorktree", name="x"), aside, outside, call("Grep", pattern="needle"))
+            assert (await peer.turn(thread, work)).endswith("hay")
+            assert [item["status"] for item in items(peer, "mcpToolCall")] == ["failed"] * 3 + ["completed"]
+            assert not (senpid.project / ".claude").exists()
+
+            await peer.start_turn(thread, "fail 401")
+            retry = (await peer.event("error", willRetry=True))["params"]["error"]
+            assert "HTTP 401" in retry["additionalDetails"] and "ANTHROPIC_API_KEY" in retry["additionalDetails"]
+
+
+@needs_terminal
+def test_top_shows_codex_and_each_agent_together(senpid, model):
+    kinds = [kind for kind in OWN_RULES if not obstacle(kind)]
+    if not kinds:
+        pytest.skip(obstacle("claude"))
+    senpid.use("codex", model).run("ask", "--detach", "--title", "of-codex", "hold on")
+    with contextlib.ExitStack() as stack:
+        for kind in kinds:
+            stack.enter_context(real_agent(kind, senpid))
+            senpid.start("-n", kind, "--backend", kind)
+            senpid.run("ask", "-n", kind, "--detach", "--title", f"of-{kind}", shell_call(kind, f"touch {kind}"))
+            wait_until(lambda kind=kind: senpid.json("approvals", "-n", kind), 90)  # opencode's first start is slow
+        top = stack.enter_context(Terminal(senpid.folder, [SENPID, "top"], cwd=senpid.project, env=senpid.env))
+
+        def shows(*words):
+            return any(set(words) <= set(line.split()) for line in top.visible().splitlines())
+
+        wait_until(lambda: shows("working", "of-codex", "default"))
+        for kind in kinds:
+            wait_until(lambda kind=kind: shows("waiting", f"of-{kind}", kind))
+        top.press("/", f"of-{kinds[0]}", "Enter")
+        wait_until(lambda: not shows("of-codex"))
+        top.press("a")
+        top.wait_for("Allow it?")
+        top.press("y")
+        wait_until((senpid.project / kinds[0]).exists)
