@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.acp.real_agents import PROGRAMS, obstacle
 from tests.bench import jobs
 from tests.bench.client import Wrong
 from tests.bench.groups import GROUPS
@@ -18,6 +19,8 @@ from tests.bench.servers import Bare
 
 @pytest.mark.parametrize("group", GROUPS)
 def test_a_group_measures_every_side(group, scratch):
+    if group == "agents" and all(map(obstacle, PROGRAMS)):
+        pytest.skip(obstacle("claude"))
     command = [sys.executable, "-m", "tests.bench", "--smoke", "--no-managers", "--out", scratch, group]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr

@@ -10,6 +10,7 @@ GROUPS = (
     "relay",
     "lifecycle",
     "sleep",
+    "agents",
     "crowds",
     "upgrades",
     "interfaces",
