@@ -227,6 +227,8 @@ def _send(context: Context, load: Load) -> Step:
     config = table(load.results, "config/read", "config")
     if load.recorded:
         load.wanted = (load.recorded.under(config) if config and not load.keeps else load.recorded).yielding_to(params)
+    elif not state.kind.forgets_rights:
+        load.wanted = Rights(Settings())  # no record is kept
     elif load.method == methods.START:
         load.wanted = Rights.chosen_in(params)
         if load.asker in state.clients and codex.restates_config(state.clients[load.asker]):

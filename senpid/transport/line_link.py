@@ -38,7 +38,7 @@ class LineLink(Link):
         self.reader.skipping = saved.skipping
         super().resume(saved)
 
-    def data_received(self, data: bytes) -> None:
+    def receive(self, data: bytes) -> None:
         if self.closed:
             return
         for line in self.reader.feed(data):

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from enum import StrEnum, auto
 from itertools import takewhile
-from typing import cast
+from typing import ClassVar, cast
 
 from msgspec import Struct
 
@@ -53,6 +53,9 @@ class Link(asyncio.Protocol):
     the last byte has left too.
     """
 
+    # While any link reads: those that were written to meanwhile. Flushing them then saves a pass of the event loop.
+    _to_flush: ClassVar["list[Link] | None"] = None
+
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
         self.on_frame: Callable[[Frame], None] = lambda frame: None
@@ -74,6 +77,10 @@ class Link(asyncio.Protocol):
 
     def send(self, frame: Frame) -> None:
         """Queue one message. A message for a closed link is dropped."""
+        raise NotImplementedError
+
+    def receive(self, data: bytes) -> None:
+        """Take in bytes, and hand each message that they complete to `on_frame`."""
         raise NotImplementedError
 
     def close(self, code: int = close_codes.NORMAL, reason: str = "") -> None:
@@ -119,7 +126,7 @@ class Link(asyncio.Protocol):
             self._mark_closed()
             self._linger = self._loop.call_later(_LINGER_SECONDS, self.abort)
         elif saved.unread:
-            self.data_received(saved.unread)
+            self.receive(saved.unread)
         self.attach(socket.socket(fileno=saved.descriptor))
 
     def attach(self, sock: socket.socket) -> None:
@@ -147,7 +154,7 @@ class Link(asyncio.Protocol):
         """`rest` is the bulk of a large message that `data` begins. It is not copied until it leaves."""
         size = len(data) + len(rest or b"")
         if not (self._corked or self._paused or self._queue or rest) and size <= _WRITE_BYTES:
-            # The first message leaves at once; those that follow in this pass of the loop share a write.
+            # The first message leaves at once; those that follow it straight away share a write.
             assert self._transport
             self._transport.write(data)
             if self._paused:
@@ -162,7 +169,10 @@ class Link(asyncio.Protocol):
                 self.close(close_codes.TRY_AGAIN_LATER, "the client stopped reading")
         if not self._corked:
             self._corked = True
-            self._loop.call_soon(self._flush)
+            if Link._to_flush is None:
+                self._loop.call_soon(self._flush)
+            else:
+                Link._to_flush.append(self)
 
     def _drop_queue(self) -> None:
         # Half of the first message may have left already, and the close frame must not land inside it.
@@ -199,6 +209,16 @@ class Link(asyncio.Protocol):
             self.abort()
         else:
             self.resume_writing()
+
+    def data_received(self, data: bytes) -> None:
+        written: list[Link] = []
+        Link._to_flush = written
+        try:
+            self.receive(data)
+        finally:
+            Link._to_flush = None
+            for link in written:
+                link._flush()
 
     def pause_writing(self) -> None:
         self._paused = True

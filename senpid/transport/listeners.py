@@ -242,9 +242,9 @@ class _AcceptedLink(WebSocketLink, _Accepted):
             return replace(super().save(), stage=Stage.UPGRADING, unread=self._head or b"")
         return super().save()
 
-    def data_received(self, data: bytes) -> None:
+    def receive(self, data: bytes) -> None:
         if self._head is None or self.closed:
-            super().data_received(data)
+            super().receive(data)
             return
         received = self._head + data
         head, ended, rest = received.partition(END_OF_HEAD)
@@ -258,7 +258,7 @@ class _AcceptedLink(WebSocketLink, _Accepted):
             self._head = None
             link = self._upgrade(head + ended)
             if rest:
-                link.data_received(rest)
+                link.receive(rest)
 
     def _upgrade(self, head: bytes) -> Link:
         """Answer the request, and return the link that has the connection from now on."""

@@ -11,7 +11,7 @@ CLI_IMPORTS = "the CLI's imports"
 SUPERVISOR_IMPORTS = "the supervisor's imports"
 OWN_START = "the backend killed and started by hand"
 FLOORS = {
-    CLI_IMPORTS: "import click, json, os, socket; os._exit(0)",  # `status` too leaves without Python's clean-up
+    CLI_IMPORTS: "import click, json, os, platformdirs, socket; os._exit(0)",  # `status` skips the clean-up too
     SUPERVISOR_IMPORTS: "import asyncio, click, json, msgspec, platformdirs, psutil, tomllib,"
     " websockets.asyncio.client, websockets.asyncio.server",
 }
