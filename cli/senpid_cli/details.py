@@ -108,7 +108,7 @@ def show_config(instance: Instance, as_json: bool) -> None:
         return
     for key, setting in described["settings"].items():
         value = "(not set)" if setting["value"] is None else json.dumps(setting["value"], ensure_ascii=False)
-        say(f"{key:<24}{value}  # {setting['source']}")
+        say(f"{key:<29} {value}  # {setting['source']}")
     say("")
     for name, path in described["paths"].items():
-        say(f"{name:<24}{path or '(none)'}")
+        say(f"{name:<29} {path or '(none)'}")

@@ -129,6 +129,8 @@ def _find_fault(value: object, expected: object) -> tuple[list[str | int], str] 
         fault = _in_toml_words(str(error))
     else:
         return None
+    if choices := _choices_in(expected):
+        return [], f"{value!r} is not one of {', '.join(choices)}"
     if isinstance(value, list) and typing.get_origin(expected) is tuple:
         for position, item in enumerate(value):
             if isinstance(item, dict) and (found := _find_fault(item, typing.get_args(expected)[0])):
@@ -147,6 +149,12 @@ def _find_fault(value: object, expected: object) -> tuple[list[str | int], str] 
         if found := _find_fault(item, types[key]):
             return [key, *found[0]], found[1]
     return [], fault
+
+
+def _choices_in(expected: object) -> list[str]:
+    """The words of a Literal, which may be optional."""
+    members = typing.get_args(expected) if typing.get_origin(expected) is typing.Union else (expected,)
+    return [word for each in members if typing.get_origin(each) is typing.Literal for word in typing.get_args(each)]
 
 
 def _in_toml_words(message: str) -> str:

@@ -11,7 +11,7 @@ from senpid.instance.flags import Flags, merge_flags
 from senpid.instance.paths import Instance
 from senpid.manage import detached
 from senpid.manage.control import Unreachable, send
-from senpid.manage.status import TIMEOUT_SECONDS, await_answer, reach, service_of, status
+from senpid.manage.status import TIMEOUT_SECONDS, await_answer, reach, service_of, status, with_cli_version
 from senpid.progress import Progress
 from senpid.protocol.types import Json
 
@@ -87,7 +87,8 @@ def send_command(instance: Instance, command: str, progress: Progress, **members
 
 
 def reload(instance: Instance, progress: Progress, *, timeout: float | None, now: bool) -> Json:
-    return send_command(instance, "reload", progress, timeout=timeout, now=now, python=_python_for(instance))
+    found = send_command(instance, "reload", progress, timeout=timeout, now=now, python=_python_for(instance))
+    return with_cli_version(found)
 
 
 def reexec(instance: Instance, progress: Progress) -> Json:
@@ -227,21 +228,24 @@ def describe_config(instance: Instance) -> Json:
     """Each setting with its source, and every path in use."""
     import msgspec
 
-    from senpid.instance.agent_config import ModelConfig
+    from senpid.instance.agent_config import ModelConfig, Permissions
     from senpid.instance.settings import CONFIG, DEFAULT, load_settings
     from senpid.instance.token import token_path
 
     settings = load_settings(instance, running_flags(instance))
     shown = {key: {"value": value, "source": settings.sources[key]} for key, value in settings.shown().items()}
-    named = {f"models.{name}": model for name, model in settings.config.models.items()}
-    for table, model in ({"model": settings.config.model} | named).items():
-        for key, value in msgspec.structs.asdict(model).items():
-            is_set = value != getattr(ModelConfig(), key)
+    config = settings.config
+    tables: dict[str, msgspec.Struct] = {"model": config.model}
+    tables |= {f"models.{name}": model for name, model in config.models.items()}
+    for table, values in (tables | {"permissions": config.permissions}).items():
+        defaults = Permissions() if table == "permissions" else ModelConfig()
+        for key, value in msgspec.structs.asdict(values).items():
+            is_set = value != getattr(defaults, key)
             if key in ("http_headers", "extra_body"):  # either may hold a key
                 value = dict.fromkeys(value, "(hidden)")
-            if is_set or table == "model":
-                shown[f"{table}.{key}"] = {"value": value, "source": CONFIG if is_set else DEFAULT}
-    servers = list(settings.config.mcp_servers)
+            if is_set or not table.startswith("models."):
+                shown[f"{table}.{key}"] = {"value": msgspec.to_builtins(value), "source": CONFIG if is_set else DEFAULT}
+    servers = list(config.mcp_servers)
     shown["mcp_servers"] = {"value": servers, "source": CONFIG if servers else DEFAULT}
     paths = {
         "config": instance.config_file,

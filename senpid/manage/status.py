@@ -89,6 +89,11 @@ def status(instance: Instance, *, verbose: bool = False) -> Json:
             "message": error.message,
             "hint": error.hint,
         }
+    return with_cli_version(found)
+
+
+def with_cli_version(found: Json) -> Json:
+    """A status object, which says so if the supervisor is of another release than this command."""
     return found if found.get("version") == __version__ else found | {"cli_version": __version__}
 
 

@@ -58,7 +58,8 @@ def test_colour_is_for_terminals_only(senpid, no_color, coloured):
 
 
 def test_config_show_gives_sources_and_paths_and_no_secret(senpid):
-    senpid.configure('[instances.default]\nidle_timeout = "1h"\nenv = { KEY = "hunter2" }')
+    rules = '[permissions]\nrules = [{ command = "git commit" }]\n'
+    senpid.configure(rules + '[instances.default]\nidle_timeout = "1h"\nenv = { KEY = "hunter2" }')
     senpid.start_stand_in("--hang-timeout", "90s")
     shown = json.loads(senpid.run("config", "show", "--json").stdout)
     assert [shown["settings"][f"{name}_timeout"] for name in ("idle", "hang", "start")] == [
@@ -66,6 +67,8 @@ def test_config_show_gives_sources_and_paths_and_no_secret(senpid):
         {"value": "90s", "source": "flag"},
         {"value": "2m", "source": "default"},
     ]
+    assert shown["settings"]["permissions.rules"]["value"][0]["command"] == "git commit"
+    assert shown["settings"]["permissions.sandbox_mode"] == {"value": "workspace-write", "source": "default"}
     assert shown["paths"]["token"] == senpid.run("token", "path").stdout.strip()
     assert "hunter2" not in json.dumps(shown) + senpid.run("config", "show").stdout
 

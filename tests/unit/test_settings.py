@@ -49,6 +49,8 @@ def test_a_config_means_the_same_however_it_was_saved(instance, saved):
         ('[model]\nname = "m"\n[instances.work]\nidle_timeout = 10', [":4:", "instances.work.idle_timeout", "string"]),
         ('[instances.default]\nlisten = "ws://127.0.0.1:1"', [":2:", "[list]"]),
         ('[instances.default]\nbackend = "cursor"', ["'cursor' is not one of"]),
+        ('[model]\napi = "Messages"', [":2:", "'Messages' is not one of chat, responses, messages"]),
+        ('[mcp_servers.a]\ncommand = "a"\ntools.b.approval_mode = "yes"', [":3:", "'yes' is not one of auto"]),
         ('[instances.default]\nhang_timeout = "0s"', ["hang_timeout", "too short"]),
         ('[instances.default]\ncommand = ["server"]', ["{socket}"]),
         ("\n\n[model\n", ["not valid TOML", "line 3"]),
