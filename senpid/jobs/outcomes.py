@@ -80,7 +80,9 @@ class Outcomes:
         if turn:
             gathered = self._answers.pop(turn["id"], {})
             self._gather(turn["id"], turn["items"])
-            self._answers[turn["id"]] |= gathered  # in the store's order, which may lag behind
+            answers = self._answers[turn["id"]]  # in the store's order
+            for item_id, text in gathered.items():  # either may have only the start of a message
+                answers[item_id] = max(text, answers.get(item_id, ""), key=len)
             turn = watch.corrected(thread_id, turn)
             if not is_busy and turn["status"] != "inProgress":
                 self._conclude(thread_id, turn)
