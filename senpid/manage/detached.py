@@ -47,22 +47,40 @@ def _supervisor_environment(instance: Instance) -> dict[str, str]:
     return environment
 
 
-def start(instance: Instance, flags: Flags, progress: Progress) -> Json:
-    """Returns once the backend has answered through the public socket."""
+def _leave_the_unit() -> list[str]:
+    """What to run the supervisor with, if we are the command of a systemd user unit or a step of its script.
+
+    When such a unit ends, as a timer's does straight after `ask --detach`, systemd kills all that it has started.
+    """
+    is_units_command = os.environ.get("SYSTEMD_EXEC_PID") in (str(os.getpid()), str(os.getppid()))
+    if is_units_command and "MANAGERPID" in os.environ:  # which only a user's manager sets
+        from shutil import which
+
+        if program := which("systemd-run") or which("systemd-run", path=os.defpath):
+            return [program, "--user", "--scope", "--quiet", "--collect", "--"]
+    return []
+
+
+def start(instance: Instance, flags: Flags, progress: Progress, *, on_demand: bool = False) -> Json:
+    """Returns once the backend has answered through the public socket.
+
+    `on_demand` says that the caller only needs an instance, and has no intention of owning it.
+    """
+    prefix = _leave_the_unit() if on_demand else []
     while True:
         try:
             return join_running(instance, flags, progress)
         except Unreachable:
             try:
-                return _spawn(instance, flags, progress) | {"status": "started"}
+                return _spawn(instance, flags, progress, prefix) | {"status": "started"}
             except Refused as refusal:
                 if refusal.kind != "locked":  # else another start has won, and we wait for its daemon
                     raise
 
 
-def _spawn(instance: Instance, flags: Flags, progress: Progress) -> Json:
+def _spawn(instance: Instance, flags: Flags, progress: Progress, prefix: list[str]) -> Json:
     child = subprocess.Popen(
-        supervisor_command(instance, flags, foreground=False),
+        [*prefix, *supervisor_command(instance, flags, foreground=False)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -152,7 +152,10 @@ def url_of_started(instance: Instance, progress: Progress) -> str:
         return url(instance)
     except Unreachable:
         progress(f"starting instance {instance.name}")
-        start(instance, {}, progress)
+        if service_of(instance):
+            start(instance, {}, progress)
+        else:
+            detached.start(instance, {}, progress, on_demand=True)
     return f"unix://{instance.socket}"
 
 

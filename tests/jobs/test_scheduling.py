@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from tests.support.daemon import SENPID
 from tests.support.pages import examples
 from tests.support.systemd import SystemdUser, needs_systemd
@@ -31,11 +33,14 @@ def test_a_job_works_from_crons_bare_environment(scratch, model):
 
 
 @needs_systemd
-def test_a_timers_job_outlives_its_unit(scratch, model):
+@pytest.mark.parametrize("has_service", [True, False])
+def test_a_timers_job_outlives_its_unit(scratch, model, has_service):
     service, timer, enabling = EXAMPLES["A systemd timer"]
     with SystemdUser(scratch) as user:
         lay_out_home(user.use("builtin", model))
-        user.install()
+        if has_service:
+            user.install()
+        user.units.mkdir(parents=True, exist_ok=True)
         (user.units / "morning.service").write_text(service.replace("say what changed yesterday", "hold on"))
         (user.units / "morning.timer").write_text(timer)
         assert user.verify(user.units / "morning.timer", user.units / "morning.service") == (0, "")
