@@ -138,6 +138,10 @@ class Instance:
         return self.folder / "rights"
 
     @property
+    def failed_turns_file(self) -> Path:
+        return self.folder / "failed-turns"
+
+    @property
     def work_folder(self) -> Path:
         """The backend's working folder, and so that of a thread that names none."""
         return self.folder / "work"

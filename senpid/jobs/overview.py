@@ -1,8 +1,11 @@
 """What the threads are doing: the supervisor's overview, and the store for the threads that it does not know."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 
+from senpid.instance import failed_turns
+from senpid.instance.paths import Instance
 from senpid.jobs import threads
 from senpid.jobs.connection import Connection
 from senpid.protocol.types import Json
@@ -10,12 +13,14 @@ from senpid.protocol.types import Json
 STATES = ("working", "waiting", "failed", "idle")
 BUSY = STATES[:2]
 _STORED_STATES = {"failed": "failed", "inProgress": "working"}
+_CUT = "the backend crashed or hung during this turn"
 
 
 class Overview:
     """A result of `senpid/overview` or `senpid/watch`, by id. docs/protocol.md describes the members."""
 
-    def __init__(self, result: Json) -> None:
+    def __init__(self, instance: Instance, result: Json) -> None:
+        self._instance = instance
         self.threads: dict[str, Json] = {thread["id"]: thread for thread in result["threads"]}
         self.approvals: dict[str, Json] = {approval["id"]: approval for approval in result["approvals"]}
         self.backend: str = result["backend"]
@@ -43,12 +48,18 @@ class Overview:
         seen = self.last_turn(thread_id)
         if seen and seen["id"] == turn["id"] and seen["status"] != turn["status"]:
             return turn | {"status": seen["status"], "error": seen["error"]}
+        if turn["status"] == "interrupted" and turn["id"] in self._failed_earlier:
+            return turn | {"status": "failed", "error": {"message": _CUT}}
         return turn
+
+    @cached_property
+    def _failed_earlier(self) -> set[str]:
+        return failed_turns.read(self._instance)
 
 
 def read(connection: Connection, thread_ids: Sequence[str] | None = None) -> Overview:
     """Of those threads, or else of all. It wakes nothing."""
-    return Overview(connection.call("senpid/overview", {"threadIds": thread_ids}))
+    return Overview(connection.instance, connection.call("senpid/overview", {"threadIds": thread_ids}))
 
 
 def listed(

@@ -31,7 +31,7 @@ class Watch(overview.Overview):
     """Of the named threads, with their items; or else of all threads."""
 
     def __init__(self, connection: Connection, thread_ids: Sequence[str] = ()) -> None:
-        super().__init__(connection.call("senpid/watch", {"threadIds": thread_ids}))
+        super().__init__(connection.instance, connection.call("senpid/watch", {"threadIds": thread_ids}))
         self.connection = connection
         self._removed: set[str] = set()  # the supervisor can hear of that later than we do, and tell of them again
 

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from senpid.client import RpcError, TransportError
 from senpid.errors import SenpidError, describe
+from senpid.instance import failed_turns
 from senpid.instance.address import UnixAddress, is_served
 from senpid.instance.durations import NEVER, format_duration
 from senpid.instance.environment import thread_variables
@@ -230,6 +231,8 @@ class Backend(Conditions):
             case actions.Changed():
                 self.changed()
             case actions.Publish(event):
+                if event["event"] == "failed":
+                    failed_turns.add(self.instance, event["turn"])
                 self.hook.tell(self.settings, event)
             case actions.BackendNeeded():
                 self.fire(Event.DEMAND)

@@ -89,6 +89,7 @@ async def test_wait_follows_a_turn_that_another_server_runs_on_the_same_store(bu
             await peer.start_turn(thread := await peer.start_thread(cwd=str(builtin.project)), "hold it")
             await peer.event("item/agentMessage/delta")
             await until(lambda: states(builtin) == {thread: "working"})
+            await until(lambda: "held" in builtin.run("show", thread).stdout)  # so `wait` first reads half a message
             with builtin.spawn("wait", thread) as waiting:
                 await until(lambda: builtin.status()["clients"])
                 model.release("it")
@@ -113,3 +114,16 @@ def test_looking_does_not_start_an_instance_that_waits_on_its_socket(scratch):
                 events.terminate()
                 top.process.terminate()
                 top.finish()
+
+
+def test_a_turn_that_a_crash_cut_is_still_failed_under_the_next_supervisor(daemon, model):
+    with daemon.spawn("ask", "--title", "cut", "hold on") as asking:
+        assert asking.stdout.read(4) == "held"
+        daemon.kill_backend()
+        assert asking.wait() == 1
+    stopped = detach(daemon, "hold on")
+    daemon.run("interrupt", stopped)
+    daemon.run("restart")
+    outcome = daemon.run("wait", "cut", check=False)
+    assert outcome.returncode == 1 and "crashed" in outcome.stderr and "crashed" in daemon.run("show", "cut").stdout
+    assert sorted(states(daemon).values()) == ["failed", "idle"] and states(daemon)[stopped] == "idle"
