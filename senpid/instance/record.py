@@ -18,7 +18,7 @@ def identity(pid: int) -> str | None:
     if sys.platform == "darwin":
         import psutil
 
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError, SystemError):  # psutil can raise each for a hidden command line
             # Start times move with the clock here, but a supervisor's command line does not.
             return " ".join(psutil.Process(pid).cmdline()[1:])
         return None

@@ -32,7 +32,7 @@ def environment_of(process: "Process") -> dict[str, str]:
     """Empty where it cannot be read. On macOS that is so for Apple's own programs, and psutil can raise SystemError."""
     import psutil
 
-    with suppress(psutil.AccessDenied, SystemError):
+    with suppress(psutil.AccessDenied, OSError, SystemError):
         return process.environ()
     return {}
 

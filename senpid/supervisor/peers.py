@@ -16,7 +16,7 @@ _MAX_ENVIRONMENT_CHARS = 1024 * 1024
 def describe(pid: int, *, with_environment: bool) -> Process:
     import psutil
 
-    with suppress(psutil.Error, OSError):
+    with suppress(psutil.Error, OSError, SystemError):  # the last comes from a command line that macOS hides
         process = psutil.Process(pid)
         if (name := process.name()) in _FORWARDERS:
             return Process()

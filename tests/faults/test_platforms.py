@@ -2,9 +2,13 @@
 
 import os
 import signal
+import sys
 
+import psutil
 import pytest
 
+from senpid.instance.record import identity
+from senpid.supervisor.peers import describe
 from tests.support.daemon import is_alive
 from tests.support.waiting import wait_until
 
@@ -59,3 +63,16 @@ def test_on_macos_a_process_with_no_readable_environment_ends_with_the_backend(s
     else:
         os.kill(senpid.backend_pid() if ending == "backend killed" else started["pid"], signal.SIGKILL)
     wait_until(lambda: not is_alive(orphan))
+
+
+@pytest.mark.parametrize("error", [SystemError(), OSError(0, "Undefined error")])
+def test_on_macos_a_command_line_that_psutil_fails_to_read_counts_as_unknown(monkeypatch, error):
+    def fail(process):
+        raise error
+
+    with monkeypatch.context() as patch:
+        patch.setattr(psutil.Process, "name", lambda process: "codex")
+        patch.setattr(psutil.Process, "cmdline", fail)
+        patch.setattr(sys, "platform", "darwin")
+        assert identity(os.getpid()) is None
+        assert describe(os.getpid(), with_environment=True).cwd is None

@@ -11,6 +11,7 @@ from contextlib import suppress
 import psutil
 
 from senpid.processes.memory import children_of
+from senpid.processes.tree import environment_of
 from senpid_cli.top.rows import Row
 
 _BELOW_BACKEND = 2  # the depth at which the backend's own children begin
@@ -26,8 +27,8 @@ def measure(supervisor: int, rows: Sequence[Row]) -> Counter[str]:
             process = psutil.Process(pid)
             used[""] += (resident := process.memory_info().rss)
             if not owner and depth >= _BELOW_BACKEND:
-                with suppress(psutil.Error, SystemError):  # macOS can refuse either
-                    stated = process.environ().get("CODEX_THREAD_ID", "")
+                with suppress(psutil.Error):
+                    stated = environment_of(process).get("CODEX_THREAD_ID", "")
                     owner = stated if stated in ids else by_folder.get(process.cwd(), "")
             if owner:
                 used[owner] += resident
