@@ -18,6 +18,7 @@ from msgspec import Raw
 from senpid.acp.presets import Program
 from senpid.acp.process import MAX_LINE_BYTES, AgentProcess
 from senpid.agent.host import TurnFailure
+from senpid.agent.text import mended
 from senpid.instance.durations import format_duration
 from senpid.protocol import envelope
 from senpid.protocol.envelope import Envelope, Frame, RequestId
@@ -117,7 +118,7 @@ class Connection:
         if line is None:
             self.fail(f"sent a message of more than {MAX_LINE_BYTES // MIB} MiB")
             return
-        message = _message_in(line)
+        message = _message_in(mended(line))
         if message is None:
             self.printed_noise = True
             self.process.keep(line)

@@ -85,7 +85,10 @@ class AgentSession:
         try:
             await self.connection.process.start(self._program.command, place.cwd, place.environment)
         except OSError as error:
-            hint = None if error.filename == place.cwd else "reinstall it, and run `senpid doctor`"
+            is_folder = error.filename == place.cwd
+            hint = (
+                "restore that folder, or start a new thread" if is_folder else "reinstall it, and run `senpid doctor`"
+            )
             raise TurnFailure("other", f"{name} cannot be started: {describe(error)}", hint) from None
         hello = {"protocolVersion": messages.VERSION, "clientCapabilities": _CAPABILITIES}
         hello["clientInfo"] = {"name": "senpid", "version": __version__}

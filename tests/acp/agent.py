@@ -12,7 +12,7 @@ The last block of a prompt is the script, with one step on each line:
     ignore          wait for ever, cancelled or not
     nap SECONDS     say nothing for that long
     freeze          block its event loop
-    print TEXT      write TEXT, with its escapes, straight to stdout
+    print TEXT      write TEXT straight to stdout, with its escapes and SESSION replaced
     child           start a process in a session of its own, and say its pid
     die             exit, with last words
     fail            answer with an error
@@ -150,7 +150,7 @@ class Agent:
             case "freeze":
                 time.sleep(600)
             case "print":
-                os.write(1, rest.encode().decode("unicode_escape").encode("latin-1"))
+                os.write(1, rest.replace("SESSION", self.id).encode().decode("unicode_escape").encode("latin-1"))
             case "child":
                 await self.say(str(subprocess.Popen(["sleep", "600"], start_new_session=True).pid))
             case "die":

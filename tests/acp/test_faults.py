@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.acp.helpers import agents, failure, script, state, warnings
+from tests.acp.helpers import agents, failure, script, state, update, warnings
 from tests.support.daemon import is_alive
 from tests.support.waiting import until
 
@@ -38,6 +38,11 @@ async def test_each_fault_costs_only_its_own_thread(start):
             noise = r'print Loading\xff\n[1]\n{"id": 99, "result": 1}\n{"method": "session/update", "params": 1}\n...'
             assert await peer.turn(thread, script("nap 5.5", noise, "say fine")) == "fine"
             assert any("not ACP" in warning for warning in warnings(peer)) and is_alive(pid)
+
+            cut = update("agent_message_chunk", content={"type": "text", "text": "\U0001f600 \\ud83d \ud83d BYTE"})
+            params = f'{{"sessionId": "SESSION", "update": {cut.removeprefix("update ")}}}'
+            line = f'{{"method": "session/update", "params": {params}}}'.replace("\\", "\\\\").replace("BYTE", r"\xf0")
+            assert await peer.turn(thread, rf"print {line}\n") == "\U0001f600 \\ud83d ? \ufffd"
 
         async def dies():
             thread, _ = await started()

@@ -6,6 +6,8 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from senpid.agent.text import mended
+
 T = TypeVar("T")
 
 _MAX_ODD_MEMBERS = 100
@@ -24,9 +26,7 @@ class Lenient(Generic[T]):
         try:
             return self._decode(data)
         except ValueError:
-            # Unlike msgspec, json takes half of a surrogate pair, as when an emoji is split between two events.
-            text = json.dumps(json.loads(data.decode(errors="replace")), ensure_ascii=False)
-            return self.convert(json.loads(text.encode(errors="replace")))
+            return self.convert(json.loads(mended(data)))
 
     def convert(self, value: Any) -> T:
         for _ in range(_MAX_ODD_MEMBERS):
