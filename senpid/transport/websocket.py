@@ -1,11 +1,7 @@
-"""Links over WebSocket. Frames reach `on_frame` with no task in between.
+"""Links over WebSocket. The library does the framing; frames reach `on_frame` with no task in between.
 
-Nearly every message is one text frame whose payload is on the wire as it is, behind a short header. Those are
-written and cut out here, since the library's parser would take a fifth of the supervisor's time, and copy a large
-one twice. It does all the rest: the upgrade, masks, fragments, pings, closing, and refusing what is wrong.
-
-That parser cannot be saved, so it is given whole frames only. The start of the next one waits in `_unread`, and a
-new parser can carry on from there.
+The library's parser cannot be saved, so it is given whole frames only. The start of the next one waits in
+`_unread`, and a new parser can carry on from there.
 """
 
 import asyncio
@@ -31,9 +27,7 @@ END_OF_HEAD = b"\r\n\r\n"
 _MAX_REASON_BYTES = 123
 _LARGE_BYTES = 1024 * 1024
 _FRAGMENT_BYTES = 8 * 1024 * 1024  # Codex closes a connection for a frame of more than 16 MiB
-_FINAL_TEXT, _MASKED = 0x81, 0x80  # RFC 6455, 5.2
-# A client must mask, which protects HTTP proxies. A Unix socket has none, and this key changes no byte.
-_ZERO_KEY = bytes(4)
+_LARGE_TEXT_HEADER = b"\x81\x7f"  # RFC 6455, 5.2: final, text, unmasked, and a 64-bit length follows
 _URI = parse_uri("ws://localhost/")
 
 
@@ -41,38 +35,30 @@ def _payload_at(data: bytes | bytearray, start: int) -> tuple[int, int]:
     """Where the payload of the frame at `start` begins, and its size. Past the end if its header is cut short."""
     if len(data) < start + 2:
         return start + 2, 0
-    size, mask = data[start + 1] & 0x7F, 4 if data[start + 1] & _MASKED else 0
+    size, mask = data[start + 1] & 0x7F, 4 if data[start + 1] & 0x80 else 0
     if size < 126:
         return start + 2 + mask, size
     width = 2 if size == 126 else 8
     return start + 2 + width + mask, int.from_bytes(data[start + 2 : start + 2 + width])
 
 
-def _text_header(size: int, key: bytes) -> bytes:
-    masked = _MASKED if key else 0
-    if size < 126:
-        return b"%c%c%b" % (_FINAL_TEXT, masked | size, key)
-    code, width = (126, 2) if size < 65536 else (127, 8)
-    return b"%c%c%b%b" % (_FINAL_TEXT, masked | code, size.to_bytes(width), key)
-
-
 class WebSocketLink(Link):
     def __init__(self, peer: Peer, protocol: Protocol, limit: int) -> None:
         super().__init__(peer)
         self._protocol, self._limit = protocol, limit
-        self._own_key, self._peers_key = (b"", _ZERO_KEY) if protocol.side is SERVER else (_ZERO_KEY, b"")
         self._unread = bytearray()
         self._fragments: bytearray | None = None
 
     def send(self, frame: Frame) -> None:
         if not self.closed and self._protocol.state is OPEN:
-            size = len(frame)
-            if size <= _LARGE_BYTES:
-                self._write(_text_header(size, self._own_key) + frame)
-            elif size <= _FRAGMENT_BYTES or self._protocol.side is SERVER:
-                self._write(_text_header(size, self._own_key), memoryview(frame))
-            else:
+            if len(frame) > _LARGE_BYTES and self._protocol.side is SERVER:
+                # The library would copy it behind its header, while every other client waits.
+                self._write(_LARGE_TEXT_HEADER + len(frame).to_bytes(8), memoryview(frame))
+            elif len(frame) > _FRAGMENT_BYTES:
                 self._send_in_fragments(memoryview(frame))
+            else:
+                self._protocol.send_text(frame)
+                self._write_pending()
 
     def save(self) -> SavedLink:
         begun = b""
@@ -106,44 +92,12 @@ class WebSocketLink(Link):
             transport.write_eof()
 
     def receive(self, data: bytes) -> None:
-        if self.closed:
+        if self.closed or not (whole := self._whole_frames(data)):
             return
-        if self._unread:
-            self._unread += data
-        self._take_frames(self._unread or data)
-
-    def _take_frames(self, data: bytes | bytearray) -> None:
-        at = 0
-        while at < len(data) and not self.closed:
-            start, size = _payload_at(data, at)
-            end = start + size
-            if size > self._limit and start <= len(data):
-                self._parse(data[at:start])  # for the library to refuse, without waiting for the rest
-                return
-            if end > len(data):
-                break
-            start, take = (start, self.on_frame) if self._is_plain(data, at, start) else (at, self._parse)
-            if size > _LARGE_BYTES and data is self._unread:  # a copy would keep every other client waiting
-                piece, self._unread = self._unread, self._unread[end:]
-                del piece[end:], piece[:start]
-                data, at = self._unread, 0
-                take(piece)
-            else:
-                at = end
-                take(data[start:end])
-        if data is self._unread:
-            del self._unread[:at]
-        else:
-            self._unread += data[at:]
-
-    def _is_plain(self, data: bytes | bytearray, at: int, start: int) -> bool:
-        """Whether the frame at `at` is a whole text message, which needs no unmasking."""
-        key = data[start - 4 : start] if data[at + 1] & _MASKED else b""
-        return data[at] == _FINAL_TEXT and key == self._peers_key and self._fragments is None
-
-    def _parse(self, data: bytes | bytearray) -> None:
-        self._protocol.receive_data(data)
+        self._protocol.receive_data(whole)
         for event in self._protocol.events_received():
+            if self.closed:
+                return
             assert isinstance(event, frames.Frame)
             if event.opcode is frames.TEXT and event.fin:
                 text, event.data = event.data, b""  # the parser keeps its last frame until the next one
@@ -153,6 +107,35 @@ class WebSocketLink(Link):
         self._write_pending()
         if self._protocol.parser_exc:
             self.close()
+
+    def _whole_frames(self, data: bytes | bytearray) -> bytes | bytearray:
+        if self._unread:
+            self._unread += data
+            data = self._unread
+        end = 0
+        while end < len(data):
+            start, size = _payload_at(data, end)
+            if size > self._limit:
+                return data  # for the library to refuse, without waiting for the rest
+            if start + size > len(data):
+                break
+            if size > _LARGE_BYTES and not end and self._is_large_reply(data):
+                # The library would copy it twice, while every other client waits.
+                message, data = self._unread, self._unread[start + size :]
+                self._unread = data
+                del message[start + size :], message[:start]
+                self.on_frame(message)
+            else:
+                end = start + size
+        if end or data is not self._unread:
+            self._unread = bytearray(data[end:])
+        if isinstance(data, bytearray) and end:
+            del data[end:]
+        return data if end == len(data) else data[:end]
+
+    def _is_large_reply(self, data: bytes | bytearray) -> bool:
+        is_plain = self._protocol.side is CLIENT and self._fragments is None
+        return is_plain and data is self._unread and data.startswith(_LARGE_TEXT_HEADER)
 
     def _other_frame_received(self, frame: frames.Frame) -> None:
         if frame.opcode is frames.TEXT:

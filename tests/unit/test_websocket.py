@@ -1,4 +1,4 @@
-"""The link frames plain text itself. The library, as the peer, must not be able to tell."""
+"""A link hands the library whole frames only, however the bytes arrive."""
 
 import asyncio
 
