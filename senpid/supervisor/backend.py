@@ -13,7 +13,6 @@ from functools import partial
 
 from msgspec import Struct
 
-from senpid.client import RpcError, TransportError
 from senpid.errors import SenpidError, describe
 from senpid.instance import failed_turns
 from senpid.instance.address import UnixAddress, is_served
@@ -23,6 +22,7 @@ from senpid.instance.paths import Instance
 from senpid.instance.settings import Settings, remember_backend
 from senpid.processes.memory import give_back_memory
 from senpid.processes.tree import MARK_VARIABLE
+from senpid.protocol.errors import RpcError
 from senpid.relay import actions, events
 from senpid.relay.relay import Relay
 from senpid.relay.restore import GONE
@@ -335,7 +335,7 @@ class Backend(Conditions):
             while True:
                 try:
                     return await probe(self.instance.backend_socket)
-                except (TransportError, RpcError):
+                except (ConnectionError, RpcError):
                     await asyncio.sleep(_TICK)
 
         # Time is counted in our own ticks, so none passes while we are frozen together with the backend.

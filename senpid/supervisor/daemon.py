@@ -13,9 +13,9 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from senpid.client import RpcError, TransportError
 from senpid.errors import SenpidError
 from senpid.instance.settings import Settings
+from senpid.protocol.errors import RpcError
 from senpid.protocol.types import Json
 from senpid.relay import events
 from senpid.service.notify import notify, watchdog_seconds
@@ -152,7 +152,7 @@ class _Daemon:
             raise backend.failure or SenpidError("stopped")
         try:
             await asyncio.wait_for(probe(self._instance.socket), min(backend.settings.start_timeout, 3600))
-        except (TransportError, RpcError, TimeoutError) as error:
+        except (ConnectionError, RpcError, TimeoutError) as error:
             raise SenpidError(f"the backend does not answer through {self._instance.socket}: {error}") from None
         backend.has_served = True
         backend.changed()
