@@ -13,6 +13,7 @@ from senpid.server.errors import refusal
 MAX_PATHS = 1_000_000
 
 _RULE_FILES = (".gitignore", ".ignore", ".git/info/exclude")
+_RULES_UNDER = {name.partition("/")[0]: name for name in _RULE_FILES}  # by the entry of a folder that leads there
 _SECOND = 1_000_000_000
 _CLOCK_TICK = _SECOND // 50  # file times come from a clock that lags by up to a scheduler tick
 
@@ -60,18 +61,24 @@ def _walk(root: Path, in_repository: bool, skip: Callable[[Path], bool] | None) 
         return
 
 
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link that leads in a circle, or where we may not look
+        return False
+
+
 class _Folder:
     __slots__ = ("entries", "path", "rules", "stamp", "subfolders")
 
     def __init__(self, path: str, began: int) -> None:
         self.path = path
         self.entries: list[str] = []  # from the root
-        found: dict[str, bool] = {}
-        with suppress(OSError), os.scandir(path) as scan:
-            for entry in scan:
-                found[entry.name] = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
-        self.subfolders = frozenset(name for name, is_folder in found.items() if is_folder) or ()
-        rules = [f"{path}/{name}" for name in _RULE_FILES if name.partition("/")[0] in found]
+        found: list[os.DirEntry[str]] = []
+        with suppress(OSError):
+            found = list(os.scandir(path))
+        self.subfolders = {entry.name for entry in found if _is_folder(entry)} or ()
+        rules = [f"{path}/{_RULES_UNDER[entry.name]}" for entry in found if entry.name in _RULES_UNDER]
         self.rules = {file: _settled_stamp(file, began) for file in rules}
         self.stamp = _settled_stamp(path, began)
 
@@ -79,9 +86,9 @@ class _Folder:
 class Listing:
     """`paths` can change only if a folder or a file of rules does. Call `refresh` before each use."""
 
-    def __init__(self, root: str, given_up: Callable[[], bool]) -> None:
+    def __init__(self, root: str) -> None:
         self.paths: list[str] = []
-        self._root, self._given_up = root, given_up
+        self._root = root
         self._prefix = len(root.rstrip("/")) + 1
         self._folders: dict[str, _Folder] = {}  # by path from the root
         self._rules: dict[str, Stamp] = {}
@@ -128,9 +135,8 @@ class Listing:
 
         walk = _walk(Path(self._root), in_repository, skip if kept else None) if os.path.isdir(self._root) else ()
         for count, path in enumerate(walk):
-            if count % 4096 == 0 and self._given_up():
-                raise refusal("the app-server is stopping")
-            self._check_size(count)
+            if count % 4096 == 0:
+                self._check_size(count)
             name = path[self._prefix :]
             above, _, last = name.rpartition("/")
             if name and (parent := read.get(above)):

@@ -52,13 +52,13 @@ def test_refreshing_equals_a_new_walk(scratch, exact_clock, changes):
     root = Path(tempfile.mkdtemp(dir=scratch))
     for folder in ("a/a/a", "a/b/a", "b/a"):
         (root / folder).mkdir(parents=True)
-    kept = Listing(str(root), lambda: False)
+    kept = Listing(str(root))
     kept.refresh()
     for change, place, other in changes:
         with suppress(OSError):
             CHANGES[change](root / place, root / other)
         kept.refresh()
-        fresh = Listing(str(root), lambda: False)
+        fresh = Listing(str(root))
         fresh.refresh()
         assert picture(kept) == picture(fresh)
         assert not kept.refresh()

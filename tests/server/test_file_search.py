@@ -1,8 +1,10 @@
 import os
 import time
 
+import psutil
 import pytest
 
+from tests.support.daemon import is_alive
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -59,6 +61,15 @@ async def test_results_are_never_stale(site, peer):
         await find(peer, root, "zq")
         change()
         assert {each["file_name"] for each in await find(peer, root, "zq")} == expected
+
+
+async def test_a_search_works_after_its_process_was_killed(site, peer):
+    make(site.project, "alpha")
+    await find(peer, site.project, "alp")
+    (matcher,) = psutil.Process(site.processes[0].pid).children()
+    matcher.kill()
+    await until(lambda: not is_alive(matcher.pid))
+    assert [each["path"] for each in await find(peer, site.project, "alp")] == ["alpha"]
 
 
 async def test_a_session_reports_its_latest_query(site, peer):

@@ -61,6 +61,8 @@ class FileMethods:
                     found = {"sessionId": session_id, "query": searched, "files": files}
                     notify(self._clients, "fuzzyFileSearch/sessionUpdated", found)
                     notify(self._clients, "fuzzyFileSearch/sessionCompleted", {"sessionId": session_id})
+                if not session.query:
+                    await self._search.prepare(session.roots)
         finally:
             session.searching = False
 

@@ -13,11 +13,12 @@ CACHED = "senpid checks a cached listing; Codex walks the tree again"
 def measure(bench):
     sides = started(bench.rivals())
     few, many = bench.size(8000), bench.size(100_000)
-    repeated, changed, first, _ = search_among(bench, sides, few)
+    repeated, changed, first, _, after_start = search_among(bench, sides, few)
     repeated = Row(f"`fuzzyFileSearch`, {few:,} files, repeated", repeated, faster(2), unlike=CACHED)
     changed = Row(f"{few:,} files, for one made just before", changed, unlike=CACHED)
     yield from (repeated, changed, Row(f"{few:,} files, with nothing cached", first, slower(1.5)))
-    large_repeated, large_changed, large_first, waits = search_among(bench, sides, many)
+    yield Row(f"{few:,} files, the first search since the start", after_start())
+    large_repeated, large_changed, large_first, waits, _ = search_among(bench, sides, many)
     yield grown(f"`fuzzyFileSearch`, {many:,} files, repeated", large_repeated, repeated, many / few, unlike=CACHED)
     yield grown(f"{many:,} files, for one made just before", large_changed, changed, many / few, unlike=CACHED)
     yield Row(f"{many:,} files, with nothing cached", large_first, slower(1.5))
@@ -66,9 +67,16 @@ def search_among(bench, sides, count):
         check_found(reply["result"], file)
         return longest
 
+    def restarted(server):
+        client = server.start()[1]
+        took = find(client, bench.random.choice(files))
+        server.stop()
+        return took
+
     return (
         bench.sample(30, sides, lambda _, client: find(client, bench.random.choice(files)), seconds=3),
         bench.sample(9, sides, lambda _, client: find(client, add_file(bench.random.choice(folders))), seconds=3),
         bench.sample(5, sides, lambda _, client: find(client, forget()), warm_up=0, seconds=2),
         bench.sample(5, sides, beside, warm_up=0, seconds=2),
+        lambda: bench.sample(3, {side: (server,) for side, server in bench.rivals().items()}, restarted, warm_up=0),
     )
