@@ -18,11 +18,14 @@ def begin(context: Context, client: Client, request: Request) -> bool:
     )
     uses_account = state.kind.has_config and (method == methods.START or method in methods.USES_MODEL)
     rollout = text(request.params, "path") if method in methods.LOADS else ""
+    lacks_environment = state.policy.client_environments and not client.environment
+    if method == methods.START and text(request.params, "cwd") and not lacks_environment:
+        is_about_place = False  # the client's process has nothing to add
     pid = client.peer.pid if is_about_place else None
     if not (pid or rollout or uses_account or method in methods.RUNS_COMMAND):
         return False
     client.inspecting = True
-    with_environment = bool(pid) and state.policy.client_environments and not client.environment
+    with_environment = bool(pid) and lacks_environment
     if uses_account:
         context.actions.append(CheckAccount())
     context.actions.append(Inspect(client.id, pid, with_environment, rollout))
