@@ -2,7 +2,7 @@
 
 import re
 
-from tests.bench.rows import PEERS, SENPID, Kind
+from tests.bench.rows import CODEXES, PEERS, SENPID, Kind
 
 
 def figure(value):
@@ -60,6 +60,15 @@ def caption(machine):
         f"{machine['processor']}, {machine['cores']} cores, {machine['memory_gib']} GiB, {machine['system']}, "
         f"Python {machine['python']}; {versions}"
     )
+
+
+def headlines(groups, machine):
+    lines = [[f"On {machine['cores']} cores, with a scripted model", SENPID, "The best peer", "Unlike work"]]
+    for row in (row for rows in groups.values() for row in rows if row.headline and row.best_peer):
+        peer = row.best_peer
+        named = f"Codex {machine['versions'][peer]}" if peer in CODEXES else peer
+        lines.append([row.headline, _cell(row, SENPID), f"{_cell(row, peer)} ({named})", row.unlike])
+    return _markdown(lines)
 
 
 def summary(groups, machine, unfinished):

@@ -1,15 +1,17 @@
-"""A run's results on disk: the JSON, and the page and the chart that are made from it."""
+"""A run's results on disk: the JSON, and the page, the chart and the README's table that are made from it."""
 
 import json
 import os
 import platform
 import re
 import subprocess
+import tempfile
 from importlib import metadata
 from pathlib import Path
 
 import psutil
 
+from senpid import __version__
 from tests.bench import chart, report
 from tests.bench.groups import GROUPS
 from tests.bench.rows import SENPID, Kind, Row, Target
@@ -21,9 +23,11 @@ TABLES = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.
 
 def describe_machine(codexes, managers):
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    versions = {SENPID: metadata.version("senpid")}
+    versions = {SENPID: __version__}
     for side, program in codexes.items():
-        versions[side] = subprocess.check_output([program, "--version"], text=True).split()[-1]
+        with tempfile.TemporaryDirectory(dir="/var/tmp") as home:  # Codex writes there even for this
+            own = os.environ | {"HOME": home, "CODEX_HOME": home}
+            versions[side] = subprocess.check_output([program, "--version"], env=own, text=True).split()[-1]
     if "supervisord" in managers:
         versions["supervisord"] = metadata.version("supervisor")
     if "pm2" in managers:
@@ -42,7 +46,7 @@ def describe_machine(codexes, managers):
 
 
 class Results:
-    """All three files are written after each group, so a run that is cut short keeps what it has."""
+    """All files are written after each group, so a run that is cut short keeps what it has."""
 
     def __init__(self, folder, machine):
         self.folder, self.machine = folder, machine
@@ -61,11 +65,11 @@ class Results:
         self.groups = {name: self.groups[name] for name in GROUPS if name in self.groups}
         whole = {"format": FORMAT, "machine": self.machine, "groups": self.groups}
         tables = [report.table(title, rows) for title, rows in self._rows().items()]
-        page = TABLES.sub(lambda _: "\n".join([self.summary(), *tables]), (DOCS / "performance.md").read_text())
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "performance.json").write_text(json.dumps(whole, indent=1, ensure_ascii=False) + "\n")
         (self.folder / "performance.svg").write_text(chart.draw(self._rows(), report.caption(self.machine)))
-        (self.folder / "performance.md").write_text(page)
+        _fill(DOCS / "performance.md", "\n".join([self.summary(), *tables]), self.folder)
+        _fill(DOCS.parent / "README.md", report.headlines(self._rows(), self.machine), self.folder)
 
     def summary(self):
         unfinished = [group["title"] for group in self.groups.values() if not group["finished"]]
@@ -73,6 +77,11 @@ class Results:
 
     def _rows(self):
         return {group["title"]: [*map(_from_json, group["rows"])] for group in self.groups.values() if group["rows"]}
+
+
+def _fill(page, text, folder):
+    """Put `text` between the page's marks: in place when publishing, and otherwise in a copy."""
+    (page if folder == DOCS else folder / page.name).write_text(TABLES.sub(lambda _: text, page.read_text()))
 
 
 def _as_json(row):
@@ -87,6 +96,7 @@ def _as_json(row):
         "name": row.name,
         "unit": row.unit,
         "unlike": row.unlike,
+        "headline": row.headline,
         "sides": {side: summary(side, samples) for side, samples in row.samples.items()},
         "senpid_over": {side: round(row.ratio(side), 4) for side in row.samples if side != SENPID and row.value(side)},
         "target": target
@@ -98,4 +108,4 @@ def _from_json(row):
     """Each side has its median for its only sample."""
     samples = {side: [got["median"]] if "median" in got else got["failed"] for side, got in row["sides"].items()}
     target = (stored := row["target"]) and Target(stored["limit"], stored["against"], Kind[stored["kind"].upper()])
-    return Row(row["name"], samples, target, row["unit"], row["unlike"])
+    return Row(row["name"], samples, target, row["unit"], row["unlike"], row["headline"])

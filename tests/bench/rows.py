@@ -49,7 +49,7 @@ def floor(limit, against):
 class Row:
     """`samples` has a list for senpid, for each peer and for each baseline. A peer that failed has the reason.
 
-    `unlike` says how the work of the sides differs, if it does.
+    `unlike` says how the work of the sides differs, if it does. A row with a `headline` is in the README too.
     """
 
     name: str
@@ -57,6 +57,7 @@ class Row:
     target: Target | None = None
     unit: str = "ms"
     unlike: str = ""
+    headline: str = ""
 
     def value(self, side):
         samples = self.samples.get(side)

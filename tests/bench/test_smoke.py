@@ -1,6 +1,7 @@
 """The benchmark still runs, and still notices a wrong answer. No figure is looked at."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from tests.bench.groups import GROUPS
 from tests.bench.results import Results, describe_machine
 from tests.bench.rows import CODEX, NEWEST, SENPID, Row, faster, floor
 from tests.bench.servers import Bare
+from tests.support import codex
 
 
 @pytest.mark.parametrize("group", GROUPS)
@@ -34,8 +36,8 @@ def test_a_group_measures_every_side(group, scratch):
 
 
 def test_a_second_run_adds_to_the_first_and_counts_no_false_win(scratch):
-    machine = describe_machine({}, {})
-    behind_the_newest = Row("a", {SENPID: [1], CODEX: [9], NEWEST: [2]}, faster(5))
+    machine = describe_machine({NEWEST: codex.CODEX}, {})
+    behind_the_newest = Row("a", {SENPID: [1], CODEX: [9], NEWEST: [2]}, faster(5), headline="A turn")
     Results(scratch, machine).add("turns", "First", [behind_the_newest], finished=False)
     assert not Results(scratch, machine | {"cores": 0}).keep_earlier()
     results = Results(scratch, machine)
@@ -43,6 +45,7 @@ def test_a_second_run_adds_to_the_first_and_counts_no_false_win(scratch):
     results.add("relay", "Second", [Row("b", {SENPID: [1], "start": [2]}, floor(1.5, "start"))], finished=True)
     page = (scratch / "performance.md").read_text()
     assert "**First** did not finish" in page and "| First: a " in page and "it beats the floor" in page
+    assert re.search(r"A turn +\| 1 ms +\| 2 ms \(Codex \d", (scratch / "README.md").read_text())
     assert [row["target"]["met"] for group in results.groups.values() for row in group["rows"]] == [False, None]
 
 

@@ -57,13 +57,14 @@ def against_exec(bench, side):
     ours.start()
     word, deltas = bench.word(), bench.size(jobs.DELTAS)
 
-    def row(name, words, prompt, expect, target, count=11, unlike=WARM):
+    def row(name, words, prompt, expect, target, count=11, unlike=WARM, headline=""):
         sides = {SENPID: (ours, *words), side: (theirs, theirs.codex, *EXEC)}
         samples = bench.sample(count, sides, lambda server, *argv: server.run(*argv, prompt, expect=expect))
-        return Row(name if side == CODEX else f"{name}, {side}", samples, target, unlike=unlike)
+        return Row(name if side == CODEX else f"{name}, {side}", samples, target, unlike=unlike, headline=headline)
 
     ask, stand_in = (daemon.SENPID, "ask"), (f"{daemon.SENPID}-codex", *EXEC)
-    yield row("`ask`, one word", ask, f"say {word}", word, faster(1))
+    headline = "`ask` with Codex behind, against `codex exec`" if side == [*bench.codexes][-1] else ""
+    yield row("`ask`, one word", ask, f"say {word}", word, faster(1), headline=headline)
     yield row("`senpid-codex exec`, one word", stand_in, f"say {word}", word, faster(1))
     burst = (f"stream {deltas}", jobs.counted(deltas), faster(1), 3)
     yield row(f"`ask`, {deltas:,} deltas", ask, *burst, unlike="`ask` prints each delta; `codex exec` only the whole")

@@ -42,7 +42,7 @@ def measure(bench):
         server.start()
     statuses = column(beside(25, lambda server: (server.status(),), CLI_IMPORTS, seconds=1), 0)
     del statuses[BUILTIN]
-    yield Row("`status`", statuses, floor(1.3, CLI_IMPORTS))
+    yield Row("`status`", statuses, floor(1.3, CLI_IMPORTS), headline="`status`")
     yield from for_both_backends("`start`, until `initialize`", column(cycles, 0), floor(2, SUPERVISOR_IMPORTS))
     stops = column(cycles, 1) | {"`status`": statuses[SENPID]}
     del stops[SUPERVISOR_IMPORTS]
@@ -59,4 +59,6 @@ def measure(bench):
         (bare := bench.server(Bare, kind)).start()
         sides = {side: (server,) for side, server in (sides | {OWN_START: bare}).items()}
         samples = bench.sample(7, sides, recover, seconds=2)
-        yield Row(f"serving again after SIGKILL, {name} behind", samples, floor(1.5, OWN_START))
+        headline = "serving again after Codex is killed" if kind == "codex" else ""
+        unlike = "only senpid's clients stay connected" if kind == "codex" and bench.managers else ""
+        yield Row(f"serving again after SIGKILL, {name} behind", samples, floor(1.5, OWN_START), "ms", unlike, headline)

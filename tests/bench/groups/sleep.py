@@ -45,7 +45,8 @@ def idle_and_woken(bench):
     memory = bench.sample(1, {side: (server,) for side, server in peers().items()}, memory_alone, warm_up=0)
     ours = at_rest(bench, bench.server(Supervised, "codex"))
     memory[SENPID] = [ours[0].memory()]
-    yield Row(f"memory when idle, {bench.size(THREADS)} used threads", memory, faster(6), "MiB", STOPPED)
+    name = f"memory when idle, {bench.size(THREADS)} used threads"
+    yield Row(name, memory, faster(6), "MiB", STOPPED, headline="memory when idle, Codex behind")
 
     sides = {SENPID: ours} | {side: at_rest(bench, server) for side, server in peers().items()}
     servers = {side: server for side, (server, *_) in sides.items()}
@@ -106,4 +107,5 @@ def wake(bench, ours, running, name):
     target, unlike = floor(1.5, OWN_START), STOPPED if running else ""
     yield Row(f"first read after a sleep, {name} behind", after_wake(read, needs_thread=False), target, unlike=unlike)
     turn = after_wake(lambda client, thread: client.say(thread, bench.word()), needs_thread=True)
-    yield Row(f"first turn after a sleep, {name} behind", turn, target, unlike=unlike)
+    headline = "the first turn after that" if running else ""
+    yield Row(f"first turn after a sleep, {name} behind", turn, target, unlike=unlike, headline=headline)

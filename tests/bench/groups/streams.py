@@ -27,9 +27,8 @@ def bursts(bench):
         crowds = {side: (*pair, [pair[0].connect() for _ in range(clients - 1)]) for side, pair in sides.items()}
         return bench.sample(samples, crowds, burst, warm_up=0, seconds=4)
 
-    one = Row(
-        f"{deltas:,} deltas at once, 1 client", bench.sample(7, sides, burst), faster(4), unlike=jobs.FEWER_FRAMES
-    )
+    name, samples = f"{deltas:,} deltas at once", bench.sample(7, sides, burst)
+    one = Row(f"{name}, 1 client", samples, faster(4), unlike=jobs.FEWER_FRAMES, headline=f"{name}, built-in agent")
     yield one
 
     def beside_burst(server, client):

@@ -16,7 +16,8 @@ def measure(bench):
 
     yield Row("trivial request", bench.sample(2000, sides, jobs.ping, warm_up=50), slower(1))
     unlike = jobs.LARGER_PROMPT
-    one = Row("one-word turn", bench.sample(100, sides, jobs.one_word_turns(bench)), faster(20), unlike=unlike)
+    samples = bench.sample(100, sides, jobs.one_word_turns(bench))
+    one = Row("one-word turn", samples, faster(20), unlike=unlike, headline="a one-word turn, built-in agent")
     yield one
 
     def with_command(server, client):
