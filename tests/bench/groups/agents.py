@@ -13,7 +13,8 @@ from tests.bench.servers import Server, Supervised
 
 ITSELF, OWN_START = "the agent by itself", "the agent started by hand"
 STOPPED = "senpid has ended the agent's process; by itself, it keeps running"
-SETTLE_SECONDS = 3
+SETTLE_SECONDS = 2
+WAKES = 2  # each takes seconds
 
 
 class AcpClient(PipeClient):
@@ -100,7 +101,7 @@ def beside_itself(bench, kind, ours, alone):
             editor.say(session, bench.word())
         return now() - began
 
-    wakes = bench.sample(3, {SENPID: (ours,), OWN_START: (alone,)}, woken, warm_up=0)
+    wakes = bench.sample(WAKES, {SENPID: (ours,), OWN_START: (alone,)}, woken, warm_up=0)
     yield Row(f"first turn after a sleep, {name}", wakes, floor(1.5, OWN_START))
     sides = {SENPID: (client, thread), ITSELF: (editor, session)}
     yield Row(f"one-word turn, {name}", bench.sample(10, sides, lambda peer, of: peer.say(of, bench.word())))
