@@ -61,7 +61,7 @@ class Database:
         self.release(_SETUP_LOCK)
 
     def _connect(self) -> sqlite3.Connection:
-        link = sqlite3.connect(self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        link = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         link.executescript(
             "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1000; PRAGMA temp_store = MEMORY;"
             # Every checkpoint must be one of ours: see `_checkpoint`.
