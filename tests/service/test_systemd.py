@@ -31,7 +31,9 @@ def free_port():
 
 def go_idle(login):
     login.run("sleep")
-    wait_until(lambda: not login.processes() and login.unit("ActiveState") == "inactive")
+    wait_until(lambda: login.unit("ActiveState") in ("inactive", "failed"))
+    assert (login.unit("ActiveState"), login.unit("Result")) == ("inactive", "success")
+    wait_until(lambda: not login.processes())
 
 
 def answering_pid(login):

@@ -10,6 +10,7 @@ def _attempts(condition, timeout):
     deadline = time.monotonic() + timeout
     while time.monotonic() < deadline:
         yield condition()
+    yield condition()  # the last look may have begun long ago, on a machine that then stalled
     code = condition.__code__
     raise AssertionError(f"still false after {timeout} s: {code.co_filename}:{code.co_firstlineno}")
 
