@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 import rignore
 
@@ -36,17 +35,23 @@ def _settled_stamp(path: str, began: int) -> Stamp:
     return stamp if at < began - (_CLOCK_TICK if at % _SECOND else 2 * _SECOND) else _UNSETTLED
 
 
-def _outside_rules(root: Path) -> list[str]:
+def _ancestry(folder: str) -> list[str]:
+    """The folder, and each that is above it."""
+    parent = os.path.dirname(folder)
+    return [folder] if parent == folder else [folder, *_ancestry(parent)]
+
+
+def _outside_rules(root: str) -> list[str]:
     """The files beyond `root` that decide what is ignored in it, whether or not they exist now."""
     git_home = os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git")
-    inherited = [str(folder / name) for folder in (root, *root.parents) for name in (*_RULE_FILES, ".git/config")]
+    inherited = [os.path.join(folder, name) for folder in _ancestry(root) for name in (*_RULE_FILES, ".git/config")]
     return [*inherited, f"{git_home}/ignore", f"{git_home}/config", os.path.expanduser("~/.gitconfig")]
 
 
-def _walk(root: Path, in_repository: bool, skip: Callable[[Path], bool] | None) -> Iterator[str]:
+def _walk(root: str, in_repository: bool, skip: Callable[[object], bool] | None) -> Iterator[str]:
     # Outside a repository, a parent's rules are someone else's: a home folder often ignores `*`.
     walker = rignore.walk(
-        root,
+        root,  # type: ignore[arg-type]  # it takes any path-like
         ignore_hidden=False,
         require_git=in_repository,
         read_parents_ignores=in_repository,
@@ -99,8 +104,8 @@ class Listing:
 
     def refresh(self) -> bool:
         """Catch up with the disk. False if nothing had changed."""
-        began, root = time.time_ns(), Path(self._root)
-        in_repository = any(os.path.exists(folder / ".git") for folder in (root, *root.parents))
+        began, root = time.time_ns(), self._root
+        in_repository = any(os.path.exists(f"{folder}/.git") for folder in _ancestry(root))
         same_rules = in_repository == self._in_repository and all(
             _stamp(file) == stamp for file, stamp in self._rules.items()
         )
@@ -126,14 +131,14 @@ class Listing:
         """Walk all but the folders in `kept`."""
         read = {"": _Folder(self._root, began)}
 
-        def skip(path: Path) -> bool:
+        def skip(path: object) -> bool:
             name = str(path)[self._prefix :]
             if name in kept and (parent := read.get(name.rpartition("/")[0])):
                 parent.entries.append(name)
                 return True
             return False
 
-        walk = _walk(Path(self._root), in_repository, skip if kept else None) if os.path.isdir(self._root) else ()
+        walk = _walk(self._root, in_repository, skip if kept else None) if os.path.isdir(self._root) else ()
         for count, path in enumerate(walk):
             if count % 4096 == 0:
                 self._check_size(count)

@@ -5,6 +5,7 @@ It reads lines of `[query, roots]`, and answers each with a line: the files, or 
 
 import json
 import os
+import pathlib
 import signal
 import sys
 from collections.abc import Sequence
@@ -67,6 +68,8 @@ class Matcher:
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGPIPE):  # end with the app-server, and without a traceback
         signal.signal(number, signal.SIG_DFL)
+    # rignore wraps each name in a `Path`, which is three quarters of a walk's time. Nothing else here uses pathlib.
+    pathlib.Path = str  # type: ignore[misc, assignment]
     matcher = Matcher()
     for line in sys.stdin:
         try:
