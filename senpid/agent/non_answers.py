@@ -15,7 +15,7 @@ _QUOTED = re.compile(r"```.*?```|`[^`\n]*`", re.S)
 # How the model families start a call. A server that cannot parse one leaves it in the text.
 _MARKUP = re.compile(
     r"(?:<tool_call>|<function[=_]|\[TOOL_CALLS\]|<\W?tool.calls?.(?:section.)?begin|<\W?tool_call\W>|<\|python_tag\|>"
-    r"|\binvoke name=|\bto=functions\.)(?=(.{0,200}))",
+    r"|invoke name=|to=functions\.)(?=(.{0,200}))",
     re.S,
 )
 _BARE_JSON = re.compile(r'\s*(?:```\w*\s*)?\[?\s*\{\s*"name"\s*:\s*"([\w-]+)"\s*,\s*"(?:arguments|parameters)"')
