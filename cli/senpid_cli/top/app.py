@@ -1,7 +1,7 @@
 """The Textual app, and its first screen.
 
-The board's threads only say that something has changed. The screen is then brought up to date at most twice a
-second, and once a second for the ages, so its cost does not grow with the threads' activity.
+The board's threads only say that something has changed. The table is brought up to date once a second, and any other
+screen at most twice, so the cost does not grow with the threads' activity.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ from senpid_cli.top.rows import Row
 from senpid_cli.top.table import Table
 from senpid_cli.top.transcript import Transcript
 
-_BEAT_SECONDS = 0.5
+_BEAT_SECONDS = 1.0  # ages move on even when nothing has changed
 _EAGER_SECONDS = 0.05  # between updates while the instances are first heard from
 
 # What the names of colours mean here, from black to white. The bright ones are the same, but for black.
@@ -199,9 +199,11 @@ class Top(App[None]):
         while not self.board.fault:
             changed.clear()
             self._update()
-            await asyncio.sleep(_BEAT_SECONDS if loop.time() > settled_at else _EAGER_SECONDS)
+            next_beat = loop.time() + _BEAT_SECONDS
+            pause = _BEAT_SECONDS if isinstance(self.screen, Threads) else _BEAT_SECONDS / 2
+            await asyncio.sleep(pause if loop.time() > settled_at else _EAGER_SECONDS)
             with suppress(TimeoutError):
-                async with asyncio.timeout(_BEAT_SECONDS):
+                async with asyncio.timeout_at(next_beat):
                     await changed.wait()
         self.exit()
 
