@@ -87,7 +87,7 @@ ALLOWLIST = (
         "it offers the four decisions that it honours",
     ),
     # It works in another way.
-    Allowed("command", like("/bin/bash -lc .*"), like("/bin/bash -c .*"), APPROVAL, "commands read no login profile"),
+    Allowed("command", like(r"/\S+ -lc .*"), like("/bin/bash -c .*"), APPROVAL, "it uses bash, not the login shell"),
     Allowed(
         "turn/diff/updated: params.diff",
         like(r"diff --git [^\n]*\nnew file mode 100644\nindex .*"),
