@@ -6,7 +6,8 @@ window of them is in flight, and one that is refused unread is sent again. A slo
 in the window after a moment, so that it holds up nobody.
 
 Nothing waits without end for a request that the backend never answers. It becomes overdue: the relay's own
-fails, and a client's stays open but no longer counts as work.
+fails, and a client's stays open but no longer counts as work. The relay's own `initialize` is first sent once
+more, since every client waits for it, and Codex can drop the first reply on a new connection.
 """
 
 from senpid.protocol import envelope
@@ -21,6 +22,7 @@ from senpid.relay.state import Client, Connection, PendingRequest, Request, Role
 
 INITIALIZED = envelope.encode({"method": "initialized"})
 QUICK_SECONDS = 10.0  # for what a backend answers at once, or never
+_HELLO_SECONDS = 2.0
 _OWN_SECONDS = 60.0
 _LOAD_SECONDS = 300.0  # a required MCP server can take long to start
 _OTHER_SECONDS = 600.0
@@ -126,8 +128,20 @@ def _timeout_for(pending: PendingRequest) -> float:
     if pending.method in methods.LOADS:
         return _LOAD_SECONDS
     if pending.request is None:
-        return _OWN_SECONDS
+        return _HELLO_SECONDS if _is_first_hello(pending) else _OWN_SECONDS
     return QUICK_SECONDS if pending.method in _QUICK else _OTHER_SECONDS
+
+
+def _is_first_hello(pending: PendingRequest) -> bool:
+    return pending.method == "initialize" and pending.request is None and not pending.attempts
+
+
+def repeat_hello(context: Context, connection: Connection, pending: PendingRequest) -> bool:
+    """For a request that is overdue. False unless it has been sent again."""
+    if is_first := _is_first_hello(pending):
+        pending.attempts += 1
+        _transmit(context, connection, pending)
+    return is_first
 
 
 # Pacing

@@ -79,11 +79,9 @@ def _answer_task(
 
 def _rejoined(context: Context, connection: Connection, error: Json | None) -> None:
     """The backend has answered an `initialize` of the relay's. Repeat the rest of what the client had done."""
-    state = context.state
-    client = state.clients.get(connection.client)
-    if error is not None and connection.role is not Role.MONITOR:
-        reason = f"the backend refused this client: {text(error, 'message')}"
-        context.actions += [Close(each, close_codes.INTERNAL_ERROR, reason) for each in pools.users(state, connection)]
+    client = context.state.clients.get(connection.client)
+    if error is not None and text(error, "message") != "Already initialized":  # as when the first reply was lost
+        _dismiss(context, connection, f"the backend refused this client: {text(error, 'message')}")
     if client is None or client.said_initialized:
         connections.send(context, connection, connections.INITIALIZED)
     connection.ready = True
@@ -93,6 +91,13 @@ def _rejoined(context: Context, connection: Connection, error: Json | None) -> N
                 connections.ask(context, None, operation.method, operation.params, on=connection.id)
         pools.begin_leaving(context, connection)
     connections.queue_early(context, connection)
+
+
+def _dismiss(context: Context, connection: Connection, reason: str) -> None:
+    """Close the clients of a connection that cannot serve them."""
+    if connection.role is not Role.MONITOR:
+        users = pools.users(context.state, connection)
+        context.actions += [Close(each, close_codes.INTERNAL_ERROR, reason) for each in users]
 
 
 def _answer_client(
@@ -231,9 +236,13 @@ def stop_waiting_for_overdue(context: Context) -> None:
                 continue
             if pending.due > context.now or connection.pauses or not connection.open:
                 context.tick_at(max(pending.due, context.now + 1))
+            elif connections.repeat_hello(context, connection, pending):
+                continue
             elif pending.task or pending.request is None:
                 del connection.pending[wire_id]
-                _fail_task(context, pending, f"the backend did not answer {pending.method}")
+                _fail_task(context, pending, reason := f"the backend did not answer {pending.method}")
+                if pending.method == "initialize":
+                    _dismiss(context, connection, reason)
             else:
                 _doubt(context, connection, pending)
                 pending.overdue = context.changed = True

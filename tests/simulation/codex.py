@@ -120,6 +120,8 @@ class ModelCodex:
     # Loading
 
     def initialize(self, end, **hello):
+        if self.connections[end]:
+            raise Refusal("Already initialized")
         self.connections[end] = hello
         self.after_reply = lambda: self.tell([end], "remoteControl/status/changed", status="disabled")
         return {"userAgent": "model/1 (os) term"}

@@ -1,5 +1,6 @@
 """Particular orders of events, which real processes seldom or slowly give."""
 
+import itertools
 import json
 
 import msgspec
@@ -301,6 +302,35 @@ def test_a_resume_sent_straight_after_initialize_gets_the_threads_rights():
     SimulatedClient(world).call("thread/resume", threadId=thread)
     world.settle()
     assert world.backend.loaded[thread].sandbox == "workspaceWrite"
+
+
+def wake_losing_replies(world, client, count):
+    """Codex loses its first `count` frames to the client's new connection. Returns the request that woke it."""
+    sleep(world)
+    request = client.call("thread/list")
+    while len(world.backend.connections if world.backend else ()) < 2:
+        world.start_if_wanted()
+        world.waiting_ends()[0].deliver()
+    end, numbers = list(world.backend.connections)[1], itertools.count(1)
+    send = end.send
+    end.send = lambda frame: next(numbers) > count and send(frame)
+    return request
+
+
+def test_a_wake_goes_on_when_the_reply_to_a_handshake_is_lost():
+    world, client = with_client()
+    request = wake_losing_replies(world, client, 1)
+    world.wait(3)
+    assert "result" in client.reply(request) and not client.dropped
+
+
+def test_a_client_is_not_left_waiting_for_a_handshake_that_is_never_answered():
+    world, client = with_client()
+    wake_losing_replies(world, client, 100)
+    world.wait(63)
+    assert client.dropped
+    newcomer = SimulatedClient(world)
+    assert newcomer.start_thread()
 
 
 def test_what_the_relay_remembers_stays_bounded():
