@@ -119,8 +119,16 @@ class Commands:
             launch = await self._sandbox.confine(launch, access, self._loopback)
         # On Linux, a sandbox's process namespace ends with it.
         self._may_have_processes |= not (access and sys.platform == "linux")
-        process = command.process = await Process.start(launch, command.add_output)
-        stays = False
+        try:
+            command.process = await Process.start(launch, command.add_output)
+            await self._follow(command, timeout, background)
+        finally:
+            for path in access.remove_forbidden() if access else ():
+                host.warning(f"The command made {path}, which could make git run a program. It was removed.")
+        return command
+
+    async def _follow(self, command: Command, timeout: float, background: bool) -> None:
+        process, stays = command.process, False
         try:
             returned, _ = await asyncio.wait([process.returned], timeout=START_SECONDS if background else timeout)
             stays = not process.ended.done() and (background or bool(returned))
@@ -129,8 +137,7 @@ class Commands:
             if stays:
                 self._keep(command)
             else:
-                await self._end(command, access)
-        return command
+                await self._end(command)
 
     def _launch(self, command: Command, environment: dict[str, str], terminal: bool, may_stay: bool) -> Launch:
         item = command.item
@@ -140,7 +147,7 @@ class Commands:
         marks = {"PWD": item.cwd, MARK_VARIABLE: self.new_mark()}
         return Launch(argv, item.cwd, environment | marks, terminal=terminal, may_linger=may_stay)
 
-    async def _end(self, command: Command, access: Access | None) -> None:
+    async def _end(self, command: Command) -> None:
         process = command.process
         code = process.ended.result() if process.ended.done() else TIMED_OUT if command.timed_out else None
         try:
@@ -148,8 +155,6 @@ class Commands:
                 await process.stop()
         finally:
             command.finish(code)
-            for path in access.remove_forbidden() if access else ():
-                command.host.warning(f"The command made {path}, which could make git run a program. It was removed.")
 
     def _keep(self, command: Command) -> None:
         assert command.item.process_id

@@ -85,12 +85,22 @@ class Process:
     async def start(cls, launch: Launch, output: Sink, errors: Sink | None = None) -> "Process":
         """Without `errors`, stderr is merged into `output`."""
         process = cls(launch)
+        # If its own start is cancelled, asyncio kills the first process and leaves what that has started.
+        starting = asyncio.create_task(process._start(output, errors))
         try:
-            await process._start(output, errors)
+            await asyncio.shield(starting)
         except BaseException:
-            process._close_readers()
+            await asyncio.shield(process._abandon(starting))
             raise
         return process
+
+    async def _abandon(self, starting: asyncio.Task[None]) -> None:
+        try:
+            await starting
+        except Exception:
+            self._close_readers()
+        else:
+            await self.stop()
 
     async def _start(self, output: Sink, errors: Sink | None) -> None:
         launch = self._launch

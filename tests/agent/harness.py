@@ -14,6 +14,7 @@ from senpid.agent.items import TextInput
 from senpid.agent.session import Session
 from senpid.instance.agent_config import McpServerConfig
 from tests.support import mcp_server
+from tests.support.waiting import wait_until
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="a claim about Linux")
 
@@ -152,6 +153,14 @@ async def interrupt(task):
     task.cancel()
     await asyncio.wait([task])
     assert task.cancelled()
+
+
+async def interrupt_in_the_start(turn, script, has_begun):
+    """As on a busy machine: the command gets going before the event loop has heard that it was started."""
+    while not (running(script) or turn.done()):
+        await asyncio.sleep(0)
+    wait_until(has_begun)
+    await interrupt(turn)
 
 
 def git(folder, *arguments, **options):

@@ -12,7 +12,7 @@ from senpid.agent.settings import ApprovalKinds, FullAccess, GranularApproval, R
 from senpid.errors import ConfigError
 from senpid.instance.agent_config import CommandRule, McpToolConfig
 from senpid.instance.config import load_config
-from tests.agent.harness import git, linux_only, plant, stdio, works
+from tests.agent.harness import git, interrupt_in_the_start, linux_only, plant, stdio, works
 from tests.support.model import call
 from tests.support.pages import ROOT
 
@@ -123,6 +123,10 @@ async def test_a_rule_leaves_nothing_that_redirects_git(new_thread, work):
     await thread.turn("run touch .git/commondir .git/harmless .git/hooks/new")
     assert not (work / ".git/hooks/new").exists()
     assert (work / ".git/harmless").exists() and not (work / ".git/commondir").exists()
+
+    script = "touch .git/commondir .git/interrupted"
+    await interrupt_in_the_start(thread.start(f"run {script}"), script, (work / ".git/interrupted").exists)
+    assert not (work / ".git/commondir").exists()
 
 
 async def test_a_repository_cannot_turn_a_rule_elsewhere(new_thread, work, scratch):

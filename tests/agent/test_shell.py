@@ -16,7 +16,7 @@ from senpid.agent.settings import (
     ShellEnvironmentPolicy,
     WorkspaceWrite,
 )
-from tests.agent.harness import interrupt, running
+from tests.agent.harness import interrupt, interrupt_in_the_start, running
 from tests.support.model import call
 from tests.support.waiting import until
 
@@ -64,6 +64,14 @@ async def test_an_interrupt_ends_even_what_left_the_process_group(new_thread, sa
     turn = new_thread(sandbox=sandbox).start(f"run set -m; sleep {nap} & sleep {nap}")
     await until(lambda: len(running(nap)) == 2)
     await interrupt(turn)
+    await until(lambda: not running(nap))
+
+
+@either_way
+async def test_an_interrupt_while_a_command_is_being_started_ends_all_of_it(new_thread, sandbox, nap):
+    script = f"sleep {nap} & sleep {nap}"
+    turn = new_thread(sandbox=sandbox).start(f"run {script}")
+    await interrupt_in_the_start(turn, script, lambda: len(running(nap)) == 2)
     await until(lambda: not running(nap))
 
 
