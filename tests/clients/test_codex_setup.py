@@ -168,9 +168,7 @@ def plain_codex_starts(senpid):
         ui.wait_for("mock-model")
         ui.submit("/status")
         ui.wait_for("Directory")
-    for process in senpid.processes():
-        if "app-server" in process.cmdline():  # the daemon that plain Codex has started for itself
-            process.kill()
+    senpid.kill_processes("app-server")  # the daemon that plain Codex has started for itself
 
 
 @needs_terminal

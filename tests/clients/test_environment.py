@@ -249,6 +249,4 @@ def test_a_second_logins_forwarded_agent_works_in_a_resumed_thread(senpid, model
 
         assert "first-key" in log_in("first-key", "")
         assert "second-key" in log_in("second-key", "--thread last")
-    for process in senpid.processes():
-        if process.name() == "ssh-agent":  # it notices only every ten seconds that its command has ended
-            process.kill()
+    senpid.kill_processes("ssh-agent")  # it notices only every ten seconds that its command has ended

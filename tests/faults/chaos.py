@@ -14,7 +14,7 @@ import psutil
 from websockets.exceptions import WebSocketException
 
 from senpid.client import RpcError
-from tests.support.daemon import Senpid, is_alive
+from tests.support.daemon import Senpid, command_line, is_alive
 from tests.support.model import ScriptedModel
 from tests.support.waiting import until
 
@@ -39,10 +39,7 @@ class Chaos:
 
     def find(self, victim):
         word = "senpid.supervisor" if victim == "supervisor" else "--listen"
-        for process in self.senpid.processes():
-            with contextlib.suppress(psutil.Error):
-                if word in process.cmdline():
-                    yield process
+        return (process for process in self.senpid.processes() if word in command_line(process))
 
     async def take_turns(self):
         peer = self.senpid.peer()

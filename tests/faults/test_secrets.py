@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from senpid.client import RpcError
+from tests.support.daemon import command_line
 from tests.support.peer import Peer
 
 pytestmark = pytest.mark.anyio
@@ -32,7 +33,7 @@ async def test_no_secret_shows_in_logs_status_errors_units_or_argv(senpid, model
             shown.append(json.dumps(await peer.ending(await peer.start_turn(thread, "fail 401"))))
         turn = await peer.start_turn(thread, f"escalate curl -u me:{IN_APPROVAL}")
         await peer.event("item/commandExecution/requestApproval")
-        shown += [" ".join(process.cmdline()) for process in senpid.processes()]
+        shown += [" ".join(command_line(process)) for process in senpid.processes()]
         environment = psutil.Process(senpid.backend_pid()).environ()
         assert environment["MODEL_KEY"] == KEY and token not in str(environment)
         commands = ["status -v", "status -v --json", "list", "sleep", "config show", "doctor", "call config/read"]

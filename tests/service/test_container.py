@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from senpid.manage.control import Unreachable
-from tests.support.daemon import STAND_IN
+from tests.support.daemon import STAND_IN, command_line
 from tests.support.pages import examples
 from tests.support.terminal import can_isolate_network
 from tests.support.waiting import until
@@ -81,7 +81,7 @@ async def test_readyz_fails_while_the_backend_has_failed(user, scratch):
     async with Container(user, f"ip link set lo up; {start}", "--net") as container:
         assert container.get("/readyz") == 200
         broken.touch()
-        next(child for child in container.init.children() if STAND_IN[1] in child.cmdline()).kill()
+        next(child for child in container.init.children() if STAND_IN[1] in command_line(child)).kill()
         await until(lambda: user.state() == "failed", 90)
         assert (container.get("/readyz"), container.get("/healthz")) == (503, 200)
         broken.unlink()

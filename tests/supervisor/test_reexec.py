@@ -21,7 +21,7 @@ from senpid.supervisor import snapshot
 from tests.faults.reexecs import Run
 from tests.support import installs
 from tests.support.codex import CODEX
-from tests.support.daemon import is_alive
+from tests.support.daemon import command_line, is_alive
 from tests.support.model import call
 from tests.support.own_environment import show_environment
 from tests.support.terminal import Terminal, needs_terminal
@@ -39,7 +39,7 @@ HELLO = json.dumps({"id": 0, "method": "initialize", "params": {"clientInfo": {"
 
 
 def dev_server(senpid):
-    return next((process for process in senpid.processes() if process.cmdline() == ["sleep", "6001"]), None)
+    return next((process for process in senpid.processes() if command_line(process) == ["sleep", "6001"]), None)
 
 
 @pytest.mark.parametrize("kind", ["codex", "builtin"])

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from senpid.instance.lock import is_locked
-from tests.support.daemon import STAND_IN, Senpid, is_alive
+from tests.support.daemon import STAND_IN, Senpid, command_line, is_alive
 from tests.support.waiting import wait_until
 
 
@@ -23,7 +23,7 @@ def whoami(senpid, **options):
 
 
 def running(senpid, word):
-    return [process for process in senpid.processes() if any(word in part for part in process.cmdline()[:5])]
+    return [process for process in senpid.processes() if any(word in part for part in command_line(process)[:5])]
 
 
 def test_the_status_object_through_a_whole_life(senpid):
@@ -202,7 +202,7 @@ def test_stop_ends_a_stubborn_backend_and_its_strays(senpid):
 
 def test_a_crash_ends_the_strays_too(senpid):
     senpid.start_stand_in(faults=["strays"])
-    strays = [process.pid for process in senpid.processes() if "signal.pause()" in process.cmdline()[-1]]
+    strays = [process.pid for process in senpid.processes() if "signal.pause()" in " ".join(command_line(process))]
     assert len(strays) == 3
     senpid.kill_backend()
     wait_until(lambda: senpid.state() == "running")

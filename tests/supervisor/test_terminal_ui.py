@@ -3,7 +3,7 @@
 import venv
 
 from tests.support.codex import CODEX
-from tests.support.daemon import SENPID
+from tests.support.daemon import SENPID, command_line
 from tests.support.terminal import Terminal, needs_terminal
 from tests.support.waiting import wait_until
 
@@ -34,7 +34,7 @@ def test_the_ui_keeps_its_thread_through_sleep_crash_and_reload(codex_daemon):
         rest(codex_daemon)
 
         codex_daemon.run("sleep")
-        assert not [process for process in codex_daemon.processes() if "app-server" in process.cmdline()]
+        assert not [process for process in codex_daemon.processes() if "app-server" in command_line(process)]
         ui.submit("recall after sleep")
         ui.wait_for("• escalate echo")
         rest(codex_daemon)

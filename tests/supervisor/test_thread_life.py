@@ -13,7 +13,7 @@ from senpid.client import RpcError
 from tests.faults import crowd
 from tests.support import mcp_server
 from tests.support.codex import CODEX
-from tests.support.daemon import MODEL_CONFIG, is_alive
+from tests.support.daemon import MODEL_CONFIG, command_line
 from tests.support.peer import text_input
 from tests.support.plain_codex import edit_codex_config
 from tests.support.waiting import until
@@ -35,9 +35,7 @@ def with_quick_unload(senpid, model, kind, extra=""):
 
 
 def mcp_servers(senpid):
-    return [
-        process for process in senpid.processes() if is_alive(process.pid) and mcp_server.__file__ in process.cmdline()
-    ]
+    return [process for process in senpid.processes() if mcp_server.__file__ in command_line(process)]
 
 
 def server_that_runs(script):
@@ -244,7 +242,7 @@ async def test_an_mcp_server_does_not_survive_the_supervisor_and_codex_being_kil
     status = senpid.use("codex", model).start()
     async with senpid.peer() as peer:
         await peer.start_thread(config=server_that_runs("(sleep 600 &)"))
-        await until(lambda: any("600" in process.cmdline() for process in senpid.processes()))
+        await until(lambda: any("600" in command_line(process) for process in senpid.processes()))
         os.kill(status["pid"], signal.SIGSTOP)
         for pid in (status["backend"]["pid"], status["pid"]):
             os.kill(pid, signal.SIGKILL)

@@ -24,6 +24,13 @@ STAND_IN = (sys.executable, str(Path(__file__).with_name("stand_in.py")), "{sock
 MODEL_CONFIG = '[model]\nname = "mock-model"\nbase_url = "http://127.0.0.1:{port}/v1"\napi = "responses"\n'
 
 
+def command_line(process):
+    """Empty for a process that has ended since it was found."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.cmdline()
+    return []
+
+
 def is_alive(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
@@ -82,6 +89,13 @@ class Senpid:
                 if process.environ().get("HOME") == self.env["HOME"] and process.pid != os.getpid():
                     found.append(process)
         return found
+
+    def kill_processes(self, word):
+        """Those of this home that have `word` among their arguments."""
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if word in process.cmdline():
+                    process.kill()
 
     def log(self):
         return self.instance.log_file.read_text() if self.instance.log_file.exists() else ""
