@@ -156,7 +156,10 @@ async def interrupt(task):
 
 
 async def interrupt_in_the_start(turn, script, has_begun):
-    """As on a busy machine: the command gets going before the event loop has heard that it was started."""
+    """As on a busy machine: the command gets going before the event loop has heard that it was started.
+
+    A process with `script` among its arguments must stay until the interrupt.
+    """
     while not (running(script) or turn.done()):
         await asyncio.sleep(0)
     wait_until(has_begun)

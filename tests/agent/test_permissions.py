@@ -124,8 +124,13 @@ async def test_a_rule_leaves_nothing_that_redirects_git(new_thread, work):
     assert not (work / ".git/hooks/new").exists()
     assert (work / ".git/harmless").exists() and not (work / ".git/commondir").exists()
 
-    script = "touch .git/commondir .git/interrupted"
-    await interrupt_in_the_start(thread.start(f"run {script}"), script, (work / ".git/interrupted").exists)
+
+async def test_a_rule_interrupted_in_its_start_leaves_nothing_that_redirects_git(new_thread, work):
+    repository(work)
+    program = plant(work / "stay", "#!/bin/sh\ntouch .git/commondir\nsleep 600\nexit\n")
+    program.chmod(0o755)
+    thread = new_thread(permissions={"rules": (CommandRule(str(program), writable_roots=(".git",)),)})
+    await interrupt_in_the_start(thread.start(f"run {program}"), str(program), (work / ".git/commondir").exists)
     assert not (work / ".git/commondir").exists()
 
 

@@ -69,7 +69,7 @@ async def test_an_interrupt_ends_even_what_left_the_process_group(new_thread, sa
 
 @either_way
 async def test_an_interrupt_while_a_command_is_being_started_ends_all_of_it(new_thread, sandbox, nap):
-    script = f"sleep {nap} & sleep {nap}"
+    script = f"sleep {nap} & sleep {nap} & wait"
     turn = new_thread(sandbox=sandbox).start(f"run {script}")
     await interrupt_in_the_start(turn, script, lambda: len(running(nap)) == 2)
     await until(lambda: not running(nap))
