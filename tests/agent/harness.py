@@ -134,7 +134,8 @@ class Thread(Recorder):
 
 async def works(thread, command):
     """Whether the command succeeds. A sandbox that did not even start fails the test."""
-    assert (await thread.tool(f"run echo started; {command}")).startswith("started\n")
+    output = await thread.tool(f"run echo started; {command}")
+    assert output.startswith("started\n"), output
     return thread.items[-2].exit_code == 0
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from senpid.agent.guidance import MAX_INSTRUCTION_CHARS
 from senpid.agent.items import SkillInput
-from tests.agent.harness import plant
+from tests.agent.harness import git, plant
 from tests.support.model import call
 
 pytestmark = pytest.mark.anyio
@@ -18,7 +18,7 @@ def system(model):
 
 
 async def test_instructions_come_in_order_and_follow_the_disk(new_thread, model, work, scratch, config_file):
-    (work / ".git").mkdir()
+    git(work, "init")
     plant(scratch / "AGENTS.md", "ABOVE")
     plant(config_file.parent / "AGENTS.md", "USER")
     plant(work / "AGENTS.md", "\ufeffROOT\r\n")

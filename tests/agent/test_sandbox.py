@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from senpid.agent import process
 from senpid.agent.commands import shell_program
 from senpid.agent.launch import Launch
 from senpid.agent.sandbox import confinement, seatbelt
@@ -190,6 +191,19 @@ async def test_a_command_cannot_turn_a_writable_root_elsewhere(new_thread, work,
     assert await works(thread, f"ln -s {scratch} build")
     assert not await works(thread, f"touch {scratch}/outside")
     assert "symlink" in thread.warnings[0]
+
+
+async def test_an_empty_git_folder_may_go_while_a_command_starts(new_thread, tmp):
+    """Codex's sandbox keeps one in /tmp while a command of its own runs."""
+    (tmp / ".git").mkdir()
+    (tmp / "project").mkdir()
+    session = new_thread(cwd=tmp / "project").session
+    assert await session.agent.sandbox.problem() is None
+    launch = await session.agent.sandbox.confine(Launch(["/bin/sh", "-c", "echo ran"], str(tmp), {}), session.access())
+    (tmp / ".git").rmdir()
+    output = bytearray()
+    await process.run(launch, None, output.extend)
+    assert output == b"ran\n"
 
 
 async def test_a_new_inner_repository_does_not_unlock_the_outer_one(new_thread, tmp):

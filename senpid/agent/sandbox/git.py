@@ -20,7 +20,14 @@ def repository_root(folder: Path) -> Path | None:
 
 
 def is_repository(folder: str) -> bool:
-    return os.path.lexists(f"{folder}/.git")
+    """As for git, an empty `.git` folder makes none. Codex's sandbox has one in /tmp while its commands run."""
+    path = f"{folder}/.git"
+    if os.path.isdir(path) and not os.path.islink(path):
+        try:
+            return bool(os.listdir(path))
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+    return os.path.islink(path) or os.path.isfile(path)
 
 
 def metadata_around(folder: Path) -> Iterator[Path]:
