@@ -78,8 +78,9 @@ class Senpid:
         finally:
             for process in self.processes():
                 with contextlib.suppress(psutil.Error):
+                    print("left running:", process.status(), process.cmdline())
                     process.kill()
-            if failure is not None:
+            if failure or sys.exception():
                 print(self.log()[-6000:])
 
     def processes(self):

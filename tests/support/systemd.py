@@ -1,5 +1,6 @@
 """A real `systemd --user`, in a cgroup and a mount namespace of its own. It needs root."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -31,6 +32,12 @@ def _own_cgroup():
     group = Path(mount.strip() + Path("/proc/self/cgroup").read_text().rpartition("0::")[2].strip())
     can_unshare = not subprocess.call(["unshare", "--mount", "--cgroup", "true"], stderr=subprocess.DEVNULL)
     return group if mount and os.access(group, os.W_OK) and can_unshare else None
+
+
+def _is_bus(process):
+    with contextlib.suppress(OSError):
+        return "/dbus.service" in Path(f"/proc/{process.pid}/cgroup").read_text()
+    return False
 
 
 _PARENT = _own_cgroup()
@@ -76,7 +83,8 @@ class SystemdUser(User):
             os.rmdir(folder)
 
     def processes(self):
-        return [process for process in super().processes() if process.pid != self.manager.pid]
+        """Apart from the manager and its message bus, which any `systemctl` may cause it to start."""
+        return [process for process in super().processes() if process.pid != self.manager.pid and not _is_bus(process)]
 
     def systemctl(self, *words, check=True):
         argv = [*self.prefix, "systemctl", "--user", *map(str, words)]
