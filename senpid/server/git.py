@@ -1,10 +1,10 @@
 """Where a thread's folder stood in its git repository, for clients that list threads."""
 
-import os
 import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from senpid.agent.sandbox.git import repository_root
 from senpid.protocol.types import Json
 
 _SECONDS = 2.0
@@ -18,7 +18,7 @@ _QUERIES = {
 
 
 def is_in_repository(cwd: str) -> bool:
-    return any(os.path.exists(folder / ".git") for folder in (Path(cwd), *Path(cwd).parents))
+    return repository_root(Path(cwd)) is not None
 
 
 def describe(cwd: str) -> Json | None:

@@ -78,7 +78,7 @@ class Senpid:
         finally:
             for process in self.processes():
                 with contextlib.suppress(psutil.Error):
-                    print("left running:", process.status(), process.cmdline())
+                    print("left running:", process.status(), command_line(process))
                     process.kill()
             if failure or sys.exception():
                 print(self.log()[-6000:])

@@ -22,12 +22,12 @@ def repository_root(folder: Path) -> Path | None:
 def is_repository(folder: str) -> bool:
     """As for git, an empty `.git` folder makes none. Codex's sandbox has one in /tmp while its commands run."""
     path = f"{folder}/.git"
-    if os.path.isdir(path) and not os.path.islink(path):
-        try:
-            return bool(os.listdir(path))
-        except OSError as error:
-            return not isinstance(error, FileNotFoundError)
-    return os.path.islink(path) or os.path.isfile(path)
+    if not os.path.lexists(path):
+        return False
+    try:
+        return os.path.islink(path) or bool(os.listdir(path))
+    except OSError as error:  # a file counts, and so does a folder that we cannot read
+        return not isinstance(error, FileNotFoundError)
 
 
 def metadata_around(folder: Path) -> Iterator[Path]:
